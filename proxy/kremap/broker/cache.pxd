@@ -2,6 +2,8 @@ cimport cython
 
 from kremap.log.block cimport Block
 
+cdef long long _BYTES_PER_WATCHER, _MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES, _MIN_RESPONSE_BYTES, _MAX_RESPONSE_BYTES
+
 
 @cython.final
 cdef class Cache:
@@ -11,6 +13,7 @@ cdef class Cache:
     cdef dict _reservations
     cdef object _blocks
 
+    cpdef hold(self, long long amount)
     cpdef add(self, Block block, list home, Py_ssize_t index)
     cpdef touch(self, Block block)
     cpdef grew(self, Block block, long long added)

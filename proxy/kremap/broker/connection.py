@@ -6,8 +6,9 @@ import ssl
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version as package_version
-from typing import NamedTuple, Self
+from typing import Self
 
 from kremap.broker.credentials import Credentials, LoginFailed
 from kremap.broker.link import Link
@@ -23,6 +24,7 @@ OWN_CLIENT_ID = "kremap"
 
 _MAX_RESPONSE_BYTES = 2**28
 _HANDSHAKE_VERSION = 3
+_NEVER = float("inf")
 _RENEW_AT = 0.7  # of a SASL session's life
 _SOFTWARE = {"client_software_name": "kremap", "client_software_version": package_version("kremap")}
 
@@ -31,21 +33,15 @@ class Unreachable(Exception):
     """The connection couldn't be made, or is lost. What was sent on it may or may not have happened."""
 
 
-class _Pending(NamedTuple):
-    correlation_id: int
+@dataclass(slots=True)
+class _Call:
     api: Api
     version: int
-    response: asyncio.Future[memoryview]
-    watchdog: asyncio.TimerHandle | None
-
-
-class _Outgoing(NamedTuple):
-    api: Api
-    version: int
-    body: Sequence[Buffer]
     client_id: str | None
     response: asyncio.Future[memoryview] | None
     wait_ms: int | None
+    correlation_id: int = -1  # once it is sent
+    deadline: float = _NEVER
 
 
 def explain(error: Exception) -> str:
@@ -69,12 +65,15 @@ class Connection(Link):
         self.on_close: Callable[[], None] | None = None
         self._timeout = config.request_timeout_ms / 1000
         self._loop = asyncio.get_running_loop()
-        self._pending: deque[_Pending] = deque()
+        self._pending: deque[_Call] = deque()
+        # One timer serves all that is pending: a timer for each request costs more than sending it.
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._watched_at = _NEVER
         self._correlation_id = 0
         self._closed_because: str | None = None
-        self._renew_at = float("inf")
+        self._renew_at = _NEVER
         self._renewal: asyncio.Task[None] | None = None
-        self._held: list[_Outgoing] = []
+        self._held: list[tuple[_Call, Sequence[Buffer]]] = []
 
     @classmethod
     async def open(
@@ -107,10 +106,8 @@ class Connection(Link):
         self._closed_because = f"{self.address}: {cause}"
         if hasattr(self, "transport"):
             self.transport.close()
-        for pending in self._pending:
-            if pending.watchdog:
-                pending.watchdog.cancel()
-        for response in [each.response for each in self._pending] + [each.response for each in self._held]:
+        self._watch(_NEVER)
+        for response in [call.response for call in self._pending] + [call.response for call, _ in self._held]:
             if response and not response.done():
                 response.set_exception(Unreachable(self._closed_because))
                 response.exception()  # whoever sent it may be gone, which is no fault
@@ -127,36 +124,50 @@ class Connection(Link):
 
     def tell(self, api: Api, version: int, body: Sequence[Buffer]) -> None:
         """Sends a request that has no response."""
-        self._submit(_Outgoing(api, version, body, self.client_id, None, None))
+        self._submit(_Call(api, version, self.client_id, None, None), body)
 
     def send(
         self, api: Api, version: int, body: Sequence[Buffer], *, wait_ms: int | None = 0
     ) -> asyncio.Future[memoryview]:
         """Sends a request in its turn. The broker may hold it for `wait_ms`, or any time if that is None."""
         response = self._loop.create_future()
-        self._submit(_Outgoing(api, version, body, self.client_id, response, wait_ms))
+        self._submit(_Call(api, version, self.client_id, response, wait_ms), body)
         return response
 
-    def _submit(self, request: _Outgoing) -> None:
+    def _submit(self, call: _Call, body: Sequence[Buffer]) -> None:
         if self._closed_because:
             raise Unreachable(self._closed_because)
         if self._renewal is None and self._loop.time() > self._renew_at:
             self._renewal = asyncio.create_task(self._renew())
-        if self._renewal is None or request.api in (Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE):
-            self._transmit(request)
+        if self._renewal is None or call.api in (Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE):
+            self._transmit(call, body)
         else:
-            self._held.append(request)
+            self._held.append((call, body))
 
-    def _transmit(self, request: _Outgoing) -> None:
-        api, version, body, client_id, response, wait_ms = request
-        self._correlation_id = (self._correlation_id + 1) % 2**31
-        self.write(frames.encode_request_frame(api, version, self._correlation_id, client_id, body))
-        if response is not None:
-            watchdog = None
-            if wait_ms is not None:
-                limit = self._timeout + max(wait_ms, 0) / 1000
-                watchdog = self._loop.call_later(limit, self.close, f"no answer to {api.label} in time")
-            self._pending.append(_Pending(self._correlation_id, api, version, response, watchdog))
+    def _transmit(self, call: _Call, body: Sequence[Buffer]) -> None:
+        call.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
+        self.write(
+            frames.encode_request_frame(call.api, call.version, call.correlation_id, call.client_id, body)
+        )
+        if call.response is not None:
+            self._pending.append(call)
+            if call.wait_ms is not None:
+                call.deadline = self._loop.time() + self._timeout + max(call.wait_ms, 0) / 1000
+                if call.deadline < self._watched_at:
+                    self._watch(call.deadline)
+
+    def _watch(self, moment: float) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        self._watched_at = moment
+        self._watchdog = None if moment == _NEVER else self._loop.call_at(moment, self._check_deadlines)
+
+    def _check_deadlines(self) -> None:
+        first = min(self._pending, key=lambda call: call.deadline, default=None)
+        if first and first.deadline <= self._watched_at:
+            self.close(f"no answer to {first.api.label} in time")
+        else:
+            self._watch(first.deadline if first else _NEVER)
 
     async def call(
         self, api: Api, request: Message, version: int | None = None, *, wait_ms: int | None = 0
@@ -210,7 +221,7 @@ class Connection(Link):
                 token = conversation.send(answer.auth_bytes)
         lifetime_ms = getattr(answer, "session_lifetime", 0)
         self._credentials = credentials
-        self._renew_at = began + _RENEW_AT * lifetime_ms / 1000 if lifetime_ms > 0 else float("inf")
+        self._renew_at = began + _RENEW_AT * lifetime_ms / 1000 if lifetime_ms > 0 else _NEVER
 
     async def _renew(self) -> None:
         """KIP-368. Nothing may come between the handshake and the last token, so other requests are held."""
@@ -219,8 +230,8 @@ class Connection(Link):
         except (LoginFailed, Unreachable) as error:
             self.close(f"its session couldn't be renewed: {error}")
         held, self._held, self._renewal = self._held, [], None
-        for request in held:
-            self._transmit(request)
+        for call, body in held:
+            self._transmit(call, body)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -238,9 +249,7 @@ class Connection(Link):
         if correlation_id != pending.correlation_id:
             raise BadFrame("a response out of order")
         self._pending.popleft()
-        if pending.watchdog:
-            pending.watchdog.cancel()
-        if not pending.response.done():
+        if pending.response and not pending.response.done():
             pending.response.set_result(body)
 
     def bad_frame_received(self, error: BadFrame) -> None:

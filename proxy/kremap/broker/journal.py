@@ -5,8 +5,9 @@ from uuid import UUID
 
 from kremap.broker import requests
 from kremap.broker.cluster import NO_ID, Cluster, Place
+from kremap.broker.progress import Progress
 from kremap.broker.tailer import Tailer
-from kremap.broker.tasks import CLUSTER_FAULTS, Progress, now, spawn
+from kremap.broker.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.config.rules import is_compacted
 from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS
 from kremap.telemetry.logs import log

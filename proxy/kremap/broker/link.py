@@ -6,7 +6,7 @@ from typing import cast
 
 from kremap.wire.errors import BadFrame
 from kremap.wire.frames import FrameReader
-from kremap.wire.primitives import Buffer
+from kremap.wire.primitives import Buffer, size_of
 
 # Below this many bytes per part, one copy costs less than a vectored write.
 _JOIN_BELOW = 2048
@@ -38,7 +38,7 @@ class Link(asyncio.BufferedProtocol):
             self.bad_frame_received(error)
 
     def write(self, parts: Sequence[Buffer]) -> int:
-        size = sum(map(len, parts))
+        size = size_of(parts)
         if self.transport.is_closing():
             return 0
         if size < _JOIN_BELOW * len(parts):

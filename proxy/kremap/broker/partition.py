@@ -9,10 +9,11 @@ from kremap.broker import requests
 from kremap.broker.cache import Cache
 from kremap.broker.cluster import Place, TopicGone
 from kremap.broker.history import History
+from kremap.broker.progress import Progress
 from kremap.broker.scan import Scanner
 from kremap.broker.stores import StateStore
 from kremap.broker.tailer import Tailer
-from kremap.broker.tasks import CLUSTER_FAULTS, Progress, now, spawn
+from kremap.broker.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.log import entry
 from kremap.log.ledger import Aborted, Event, Halt, Passed, Placed, Scope
 from kremap.log.snapshot import encode_snapshot, snapshot_position
@@ -55,6 +56,7 @@ class Traffic:
 class Partition:
     def __init__(self, topic: "Remapped", index: PhysicalPartition, services: Services) -> None:
         self.topic = topic
+        self.index = index
         self.place = Place(topic.stored_name, topic.id, index)
         self.scope = Scope(topic.registration, index)
         self.history: History | None = None  # with the ledger; None while unused, loading or halted
@@ -135,7 +137,8 @@ class Partition:
 
     def earliest(self, lane: VirtualPartition) -> VirtualOffset:
         history = self.loaded
-        return max(history.origin.counters.get(lane, _ZERO), history.ledger.floors.get(lane, _ZERO))
+        start = history.origin.counters.get(lane, _ZERO)
+        return max(start, history.ledger.floors.get(lane, _ZERO)) if history.ledger.floors else start
 
     def end(self, lane: VirtualPartition, committed: bool = False) -> VirtualOffset:
         ledger = self.loaded.ledger

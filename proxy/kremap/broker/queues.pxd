@@ -1,10 +1,13 @@
 cimport cython
 
+from kremap.broker.history cimport History
 from kremap.broker.partition cimport Partition
-from kremap.log.judge cimport Plan, Verdict, Write
-from kremap.log.ledger cimport Placed
+from kremap.log.judge cimport Plan, Verdict, Write, plan_writes
 from kremap.wire.batch cimport Header, NewRecord
 from kremap.wire.produce cimport Outcome
+from kremap.wire.validation cimport Limits, validate
+
+cdef long long FIRST_WITH_IMPLICIT_TRANSACTIONS, TRANSACTIONAL
 
 
 @cython.final
@@ -16,7 +19,7 @@ cdef class Submission:
     cdef readonly dict unsettled
     cdef public object throttle_ms
 
-    @cython.locals(outcome=Outcome, header=Header, write=Write)
+    @cython.locals(outcome=Outcome, header=Header, write=Write, limits=Limits, homes=dict)
     cpdef list admit(self, topic, rows)
 
 
@@ -27,34 +30,20 @@ cdef class Queue:
     cdef public object lost_with
     cdef public bint needs_barrier
     cdef object _stalls
-    cdef NewRecord _waypoint
-    cdef Py_ssize_t _room
+    cdef readonly NewRecord waypoint
+    cdef readonly Py_ssize_t room
 
     cpdef Write head(self)
     @cython.locals(owner=Submission)
     cpdef expire(self, double moment)
-    @cython.locals(plan=Plan)
+    @cython.locals(plan=Plan, history=History)
     cpdef Plan plan(self)
-    @cython.locals(first=Write, write=Write)
-    cpdef Flight flight(self, Plan plan)
     cpdef fail(self, list writes, fault)
     @cython.locals(submission=Submission, outcome=Outcome)
     cpdef Outcome settle(self, Write write, Verdict verdict)
 
 
-cdef class Flight:
-    cdef public Queue queue
-    cdef public Submission owner
-    cdef public object stamp
-    cdef public list writes, records
-
-    @cython.locals(write=Write)
-    cpdef take_off(self)
-    @cython.locals(write=Write, placed=Placed)
-    cpdef list settle_landed(self, bint is_stamped)
-    @cython.locals(write=Write)
-    cpdef end(self)
-
-
 @cython.locals(queue=Queue)
 cpdef enqueue(dict queues, Submission submission, stalls)
+@cython.locals(queue=Queue)
+cpdef list drop_empty(dict queues)

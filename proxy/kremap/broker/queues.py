@@ -1,8 +1,7 @@
-"""The batches that one connection has waiting, and the steps of a write that need no I/O."""
+"""The batches that one connection has waiting, from their validation to their outcome."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from kremap.broker.gate import Fault
 from kremap.broker.partition import Partition
@@ -11,7 +10,7 @@ from kremap.log.entry import ENTRY_OVERHEAD
 from kremap.log.judge import Plan, Verdict, Write, plan_writes
 from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualPartition
-from kremap.wire.batch import HEADER_BYTES, TRANSACTIONAL, NewRecord, Stamp
+from kremap.wire.batch import TRANSACTIONAL, NewRecord, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import Buffer
 from kremap.wire.produce import FIRST_WITH_IMPLICIT_TRANSACTIONS, Outcome
@@ -35,10 +34,10 @@ class Submission:
 
     def admit(self, topic: Remapped, rows: Iterable[tuple[int, Sequence[Buffer]]]) -> list[Outcome]:
         """Validates a topic's batches. The outcomes of the valid ones are filled in as they are settled."""
-        name, limits, outcomes = topic.name, topic.limits(self.version), []
+        name, limits, homes, outcomes = topic.name, topic.limits(self.version), topic.homes, []
         # Of two batches for one partition, a broker takes the last.
         for index, records in dict(rows).items():
-            outcome, partition = Outcome(index), topic.partition_of(index)
+            outcome, partition = Outcome(index), homes.get(index) or topic.partition_of(index)
             outcomes.append(outcome)
             if partition is None:
                 outcome.error = ErrorCode.unknown_topic_or_partition
@@ -65,35 +64,25 @@ class Queue:
         self._stalls = stalls
         self.needs_barrier = False
         self.lost_with: Stamp | None = None  # the stamp of the last physical batch, if its swap was lost
-        self._waypoint: NewRecord | None = None  # that was due at the last plan
-        self._room = 0  # that it left in the physical batch
+        self.waypoint: NewRecord | None = None  # that was due at the last plan
+        self.room = 0  # that it left in the physical batch
 
     def head(self) -> Write:
         return next(iter(self.writes))
 
     def expire(self, moment: float) -> None:
-        self.fail([write for write, owner in self.writes.items() if owner.deadline <= moment], TIMED_OUT)
+        if expired := [write for write, owner in self.writes.items() if owner.deadline <= moment]:
+            self.fail(expired, TIMED_OUT)
 
     def plan(self) -> Plan:
-        partition = self.partition
-        self._waypoint, self._room = None, partition.topic.physical_max_bytes
+        partition, history = self.partition, self.partition.loaded
+        self.waypoint, self.room = None, partition.topic.physical_max_bytes
         if partition.waypoint_is_due() and not self.head().alone:
-            self._waypoint = partition.waypoint(self.head().header.max_timestamp)
-            self._room -= ENTRY_OVERHEAD + len(self._waypoint.value or b"")
-        plan = plan_writes(partition.loaded.ledger, self.writes, self._stalls, self._room)
+            self.waypoint = partition.waypoint(self.head().header.max_timestamp)
+            self.room -= ENTRY_OVERHEAD + len(self.waypoint.value or b"")
+        plan = plan_writes(history.ledger, self.writes, self._stalls, self.room)
         self.needs_barrier = plan.needs_barrier
         return plan
-
-    def flight(self, plan: Plan) -> "Flight":
-        """The physical batch for the last plan. A waypoint that doesn't fit beside it goes first, alone."""
-        first, waypoint = plan.merged[0], self._waypoint
-        if waypoint is not None and plan.size > self._room >= HEADER_BYTES:
-            return Flight(self, self.writes[first], plan.stamp, [], [waypoint])
-        records = [write.as_entry() for write in plan.merged]
-        if waypoint is not None and plan.size <= self._room:
-            waypoint.timestamp = first.header.max_timestamp
-            records.insert(0, waypoint)
-        return Flight(self, self.writes[first], plan.stamp, plan.merged, records)
 
     def fail(self, writes: list[Write], fault: Fault) -> None:
         for write in writes:
@@ -114,38 +103,15 @@ class Queue:
         return outcome
 
 
-@dataclass(eq=False)
-class Flight:
-    """A physical batch."""
-
-    queue: Queue
-    owner: Submission  # of the oldest batch that it is sent for
-    stamp: Stamp
-    writes: list[Write]  # none for a lone waypoint
-    records: list[NewRecord]
-
-    def take_off(self) -> None:
-        """From now on, the partition notes where its entries land."""
-        for write in self.writes:
-            self.queue.partition.awaited[write.unique] = None
-
-    def settle_landed(self, is_stamped: bool) -> list[Write]:
-        """Acknowledges the batches that the ledger shows, and returns the others."""
-        missing = []
-        for write in self.writes:
-            if (placed := self.queue.partition.awaited[write.unique]) is None:
-                missing.append(write)
-            else:
-                self.queue.settle(write, Verdict(0, placed.offset, placed.timestamp if is_stamped else -1))
-        return missing
-
-    def end(self) -> None:
-        for write in self.writes:
-            del self.queue.partition.awaited[write.unique]
-
-
 def enqueue(queues: dict[Partition, Queue], submission: Submission, stalls: Stalls) -> None:
     for partition, write in submission.writes:
         if (queue := queues.get(partition)) is None:
             queue = queues[partition] = Queue(partition, stalls)
         queue.writes[write] = submission
+
+
+def drop_empty(queues: dict[Partition, Queue]) -> list[Queue]:
+    """Returns the others."""
+    for partition in [queue.partition for queue in queues.values() if not queue.writes]:
+        del queues[partition]
+    return list(queues.values())

@@ -78,7 +78,7 @@ class Remapped(_Movable):
         self._settings_read_at = self._settings_expire_at = 0.0
         self._walks = rule is None or rule.validation == "full"
         self._services = services
-        self._homes: dict[int, Partition] = {}  # of the lanes that were asked for; none moves when V grows
+        self.homes: dict[int, Partition] = {}  # of the lanes that were asked for; none moves when V grows
         self.partitions = [
             Partition(self, PhysicalPartition(index), services)
             for index in range(registration.physical_partitions)
@@ -98,10 +98,8 @@ class Remapped(_Movable):
 
     def partition_of(self, virtual: int) -> Partition | None:
         """The physical partition that holds a virtual one, or None if there is no such."""
-        if (
-            partition := self._homes.get(virtual)
-        ) is None and 0 <= virtual < self.remapper.virtual_partitions:
-            partition = self._homes[virtual] = self.partitions[self.remapper.virtual_to_physical(virtual)]
+        if (partition := self.homes.get(virtual)) is None and 0 <= virtual < self.remapper.virtual_partitions:
+            partition = self.homes[virtual] = self.partitions[self.remapper.virtual_to_physical(virtual)]
         return partition
 
     def settings_changed(self) -> None:

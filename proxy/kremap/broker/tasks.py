@@ -45,29 +45,3 @@ async def every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
             )
         except Exception:
             log.exception("a periodic job failed")
-
-
-class Progress:
-    """Lets tasks wait until a position has reached theirs."""
-
-    def __init__(self) -> None:
-        self._waiters: list[tuple[int, asyncio.Future[None]]] = []
-
-    def wait(self, position: int) -> asyncio.Future[None]:
-        """Ends at that position, or earlier if the waiters are interrupted: the caller checks again."""
-        future = asyncio.get_running_loop().create_future()
-        self._waiters = [*self._unfinished(), (position, future)]
-        return future
-
-    def advance(self, position: float) -> None:
-        for wanted, future in self._waiters:
-            if wanted <= position and not future.done():
-                future.set_result(None)
-        if self._waiters:
-            self._waiters = self._unfinished()
-
-    def interrupt(self) -> None:
-        self.advance(float("inf"))
-
-    def _unfinished(self) -> list[tuple[int, asyncio.Future[None]]]:
-        return [waiter for waiter in self._waiters if not waiter[1].done()]

@@ -10,20 +10,18 @@ import asyncio
 
 from kremap.broker import requests
 from kremap.broker.cache import Cache
+from kremap.broker.flights import Departure, Flight, flight_for, in_need_of_barrier, plan_round, settle_shown
 from kremap.broker.gate import Fault, Gate
 from kremap.broker.partition import Partition
-from kremap.broker.queues import TIMED_OUT, Flight, Queue, Submission, enqueue
-from kremap.broker.routes import Remapped
-from kremap.broker.tasks import now, spawn
+from kremap.broker.queues import TIMED_OUT, Queue, Submission, drop_empty, enqueue
+from kremap.broker.tasks import spawn
 from kremap.log.judge import Plan, Verdict
 from kremap.log.producers import sequence_after
 from kremap.log.stalls import Stalls
-from kremap.telemetry import metrics
-from kremap.wire import produce
 from kremap.wire.api import Api
-from kremap.wire.batch import TRANSACTIONAL, Stamp, build_batch
+from kremap.wire.batch import TRANSACTIONAL, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
-from kremap.wire.produce import Outcome, ProduceRequest
+from kremap.wire.produce import Outcome
 
 _SEQUENCE_ERRORS = (
     ErrorCode.out_of_order_sequence_number,
@@ -74,9 +72,8 @@ class Writer:
 
     async def _run(self) -> None:
         try:
-            while waiting := [queue for queue in self._queues.values() if queue.writes]:
+            while waiting := drop_empty(self._queues):
                 await self._round(waiting)
-                self._queues = {key: each for key, each in self._queues.items() if each.writes}
         except Exception as error:
             for submission in self._submissions():
                 if not submission.done.done():
@@ -85,30 +82,21 @@ class Writer:
             self._queues = {}
 
     async def _round(self, queues: list[Queue]) -> None:
-        is_open = self._gate.is_open
-        if behind := [queue for queue in queues if queue.needs_barrier or not is_open(queue.partition)]:
+        if behind := in_need_of_barrier(queues, self._gate):
             await self._run_barriers(behind)
-        flights: list[Flight] = []
-        for queue in queues:
-            queue.partition.last_used = moment = now()
-            queue.expire(moment)
-            if not queue.writes or not is_open(queue.partition):
-                continue
+        flights, unready = plan_round(queues, self._gate)
+        for queue, plan in unready:
             try:
-                plan = queue.plan()
                 if plan.settled:
                     await self._answer_from_ledger(queue, plan)
                 if plan.merged and plan.stamp == queue.lost_with:
                     flights += await self._resync(queue, plan.stamp)
                 elif plan.merged:
-                    flights.append(queue.flight(plan))
+                    flights.append(flight_for(queue, plan))
             except KafkaError as error:
                 queue.fail(list(queue.writes), Fault(error.code, error.message))
-        moment = now()
-        if flights := [flight for flight in flights if flight.owner.deadline > moment]:
-            # One request has one transaction. The others' turn comes in the next round.
-            transaction = flights[0].owner.transaction
-            await self._fly([flight for flight in flights if flight.owner.transaction == transaction])
+        if (departure := Departure(flights)).flights:
+            await self._fly(departure)
 
     async def _run_barriers(self, queues: list[Queue]) -> None:
         waiting = [write for queue in queues for write in queue.writes]
@@ -142,41 +130,21 @@ class Writer:
         await asyncio.sleep(_RESYNC_PAUSE_SECONDS)
         return []
 
-    async def _fly(self, flights: list[Flight]) -> None:
-        upstream, owners = self._gate.upstream, {flight.owner for flight in flights}
-        deadline = min(owner.deadline for owner in owners)
-        transactional_id, version = flights[0].owner.transaction or (None, upstream.best_version(Api.PRODUCE))
-        request = ProduceRequest(transactional_id, -1, max(int((deadline - now()) * 1000), 1), [])
-        by_topic: dict[Remapped, dict[int, Flight]] = {}
-        for flight in flights:
-            partition = flight.queue.partition
-            by_topic.setdefault(partition.topic, {})[partition.place.partition] = flight
-            flight.take_off()
+    async def _fly(self, departure: Departure) -> None:
+        upstream = self._gate.upstream
+        version = departure.transaction[1] if departure.transaction else upstream.best_version(Api.PRODUCE)
         try:
-            for topic, its in by_topic.items():
-                key = topic.id if version >= produce.FIRST_WITH_TOPIC_IDS else topic.stored_name
-                request.topics.append(
-                    (key, [(at, build_batch(each.records, each.stamp)) for at, each in its.items()])
-                )
-            response = await upstream.produce(version, request)
+            response = await upstream.produce(version, departure.take_off(version))
             self._gate.cluster.learn_brokers(response.endpoints)
-            for owner in owners:
-                owner.throttle_ms = max(owner.throttle_ms, response.throttle_ms)
-            answers = dict(response.topics)
-            for (key, _), (topic, its) in zip(request.topics, by_topic.items(), strict=True):
-                outcomes = {outcome.partition: outcome for outcome in answers[key]}
-                if not all(outcome.error for outcome in answers[key]):
-                    self._gate.wrote(topic)
-                for index, flight in its.items():
-                    if (outcome := outcomes[index]).error:
-                        await self._refused(flight, outcome)
-                    elif flight.queue.partition.position > outcome.base_offset:
-                        self._settle(flight, outcome)
-                    else:
-                        await self._read_back(flight, outcome, deadline)
+            answered = iter(departure.outcomes(version, response, self._gate))
+            while unsettled := settle_shown(answered):
+                flight, outcome = unsettled
+                if outcome.error:
+                    await self._refused(flight, outcome)
+                else:
+                    await self._read_back(flight, outcome, departure.deadline)
         finally:
-            for flight in flights:
-                flight.end()
+            departure.end()
 
     async def _read_back(self, flight: Flight, outcome: Outcome, deadline: float) -> None:
         try:
@@ -184,20 +152,7 @@ class Writer:
         except KafkaError:
             flight.queue.fail(flight.writes or [flight.queue.head()], TIMED_OUT)
         else:
-            self._settle(flight, outcome)
-
-    def _settle(self, flight: Flight, outcome: Outcome) -> None:
-        queue, missing = flight.queue, flight.settle_landed(outcome.append_time >= 0)
-        if flight.stamp.producer_id >= 0 and (missing or not (flight.writes or self._has_moved(flight))):
-            self._lose_swap(flight)
-        else:
-            queue.lost_with = None
-            queue.fail(missing, TIMED_OUT)  # they have no sequence number, so they must not be sent again
-
-    def _has_moved(self, flight: Flight) -> bool:
-        history = flight.queue.partition.history
-        producer = history.ledger.producers.get(flight.stamp.producer_id) if history else None
-        return producer is not None and (producer.epoch, producer.next_sequence) != flight.stamp[1:3]
+            flight.settle(outcome)
 
     async def _refused(self, flight: Flight, outcome: Outcome) -> None:
         queue, partition, error = flight.queue, flight.queue.partition, outcome.error
@@ -205,7 +160,7 @@ class Writer:
         writes = flight.writes or [queue.head()]
         was_shared = not writes[0].alone and (len(flight.records) > 1 or not flight.writes)
         if error in _SEQUENCE_ERRORS or (error == ErrorCode.invalid_producer_epoch and is_plain):
-            self._lose_swap(flight)
+            flight.lose_swap()
         elif error in _CONTENT_ERRORS and was_shared:
             for write in writes:
                 write.alone = True
@@ -217,7 +172,3 @@ class Writer:
             if error == ErrorCode.not_leader_or_follower:
                 self._gate.shut(partition)
             queue.fail(writes, Fault(error, outcome.message, outcome.leader))
-
-    def _lose_swap(self, flight: Flight) -> None:
-        metrics.lost_swaps.inc()
-        flight.queue.lost_with, flight.queue.needs_barrier = flight.stamp, True

@@ -1,5 +1,7 @@
 cimport cython
 
+from kremap.broker.cache cimport Cache
+from kremap.broker.gate cimport Gate
 from kremap.broker.history cimport History
 from kremap.broker.partition cimport Partition, Traffic
 from kremap.handlers.fetch_session cimport Cursor, Session
@@ -14,7 +16,9 @@ cdef class Reading:
     cdef readonly Py_ssize_t size
     cdef readonly bint has_errors
     cdef list _served
-    cdef object _gate, _request, _cache
+    cdef object _request
+    cdef Gate _gate
+    cdef Cache _cache
     cdef Session _session
     cdef bint _committed, _is_replay
     cdef Py_ssize_t _hits, _max_bytes, _enough

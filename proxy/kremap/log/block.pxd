@@ -2,7 +2,10 @@ cimport cython
 
 from kremap.log.ledger cimport Placed
 
+cdef Py_ssize_t _BYTES_PER_BATCH, _BYTES_PER_LANE
 
+
+@cython.final
 @cython.no_gc
 cdef class Block:
     cdef public object start, end

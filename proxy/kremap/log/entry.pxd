@@ -1,11 +1,16 @@
 cimport cython
 
+cdef Py_ssize_t _VERSION_AT, _KEY_BYTES
 
+
+@cython.final
 @cython.no_gc
 cdef class Key:
     cdef public object kind, partition, unique, skip, floor
 
 
+cpdef new_unique()
+cpdef bytes encode_key(kind, partition, unique, skip=*, floor=*)
 cpdef bint is_entry(key) except -1
-@cython.locals(key=bytes, version_at=Py_ssize_t)
+@cython.locals(key=bytes)
 cpdef Key decode_key(encoded)

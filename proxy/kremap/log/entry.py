@@ -27,6 +27,7 @@ MAGIC = b"\x89KREMAP\n"
 FORMAT_VERSION = 1
 
 _KEY = Struct(">8sBBiQ")
+_VERSION_AT, _KEY_BYTES = len(MAGIC), _KEY.size
 _NUMBER_FIELD = Struct(">BBq")
 _SKIP_TAG, _FLOOR_TAG = 1, 2
 _REMEMBERED_MAPPINGS = 256
@@ -85,7 +86,7 @@ def new_unique() -> int:
     return next(_uniques)
 
 
-def encode_key(kind: Kind, partition: int, unique: int, *, skip: int = 0, floor: int = 0) -> bytes:
+def encode_key(kind: Kind, partition: int, unique: int, skip: int = 0, floor: int = 0) -> bytes:
     key = _KEY.pack(MAGIC, FORMAT_VERSION, kind, partition, unique)
     if skip:
         key += _NUMBER_FIELD.pack(_SKIP_TAG, 8, skip)
@@ -94,23 +95,23 @@ def encode_key(kind: Kind, partition: int, unique: int, *, skip: int = 0, floor:
     return key
 
 
-def is_entry(key: memoryview | None) -> bool:
-    return key is not None and bytes(key[: len(MAGIC)]) == MAGIC
+def is_entry(key: Buffer | None) -> bool:
+    return key is not None and bytes(key).startswith(MAGIC)
 
 
 def decode_key(encoded: Buffer) -> Key | None:
     """The key of an entry, or None if it is malformed."""
-    key, version_at = bytes(encoded), len(MAGIC)
-    if len(key) > version_at and key[version_at] != FORMAT_VERSION:
-        raise UnknownFormat(f"an entry has the format version {key[version_at]}")
-    if len(key) < _KEY.size:
+    key = bytes(encoded)
+    if len(key) > _VERSION_AT and key[_VERSION_AT] != FORMAT_VERSION:
+        raise UnknownFormat(f"an entry has the format version {key[_VERSION_AT]}")
+    if len(key) < _KEY_BYTES:
         return None
     _, _, kind, partition, unique = _KEY.unpack_from(key)
     if kind not in _KINDS:
         raise UnknownFormat(f"an entry is of the kind {kind}")
-    if len(key) == _KEY.size:
+    if len(key) == _KEY_BYTES:
         return Key(kind, partition, unique)
-    numbers, rest = {}, key[_KEY.size :]
+    numbers, rest = {}, key[_KEY_BYTES:]
     while rest:
         if len(rest) < 2 or len(rest) < 2 + rest[1]:
             return None

@@ -1,18 +1,24 @@
 cimport cython
 
+cimport kremap.log.entry as entry
 from kremap.log.ledger cimport Ledger
-from kremap.log.producers cimport Landed, Producer
+from kremap.log.producers cimport Landed, Producer, sequence_after
 from kremap.wire.batch cimport Header, NewRecord
 
+cdef long long ENTRY_OVERHEAD, HEADER_BYTES, TRANSACTIONAL
 
+
+@cython.final
 @cython.no_gc
 cdef class Verdict:
     cdef public object error, offset, timestamp, message
 
 
+@cython.final
 @cython.no_gc
 cdef class Write:
     cdef public object topic, lane, batch
+    cdef readonly Py_ssize_t size
     cdef public Header header
     cdef public bint starts_at_zero, after_barrier, alone
     cdef public object unique
@@ -20,6 +26,8 @@ cdef class Write:
     cpdef NewRecord as_entry(self)
 
 
+@cython.final
+@cython.no_gc
 cdef class Plan:
     cdef public list settled, merged
     cdef public object stamp
@@ -28,10 +36,12 @@ cdef class Plan:
 
 
 @cython.locals(plan=Plan, write=Write, header=Header, producer=Producer, last_merged=dict, merged_per_lane=dict)
-cpdef Plan plan_writes(Ledger ledger, queue, stalls, max_bytes)
+cpdef Plan plan_writes(Ledger ledger, queue, stalls, Py_ssize_t max_bytes)
 @cython.locals(header=Header, last=Landed)
 cdef Verdict _judge(Write write, Producer producer, stalls)
 cdef _stamp(Header header, Producer producer)
-@cython.locals(header=Header)
-cdef bint _can_join(Plan plan, Write write, Producer producer, max_bytes) except -1
+@cython.locals(
+    header=Header, first=Write, producer_id=cython.longlong, epoch=cython.longlong, attributes=cython.longlong
+)
+cdef bint _can_join(Plan plan, Write write, Producer producer, Py_ssize_t max_bytes) except -1
 cdef bint _continues(Header ahead, Header header) except -1

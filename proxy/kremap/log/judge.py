@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kremap.log import entry
+from kremap.log.entry import ENTRY_OVERHEAD
 from kremap.log.ledger import Ledger
 from kremap.log.producers import REMEMBERED_BATCHES, Producer, sequence_after
 from kremap.log.stalls import Stalls
@@ -38,6 +39,7 @@ class Write:
         self.topic = topic
         self.lane = lane
         self.batch = batch
+        self.size = ENTRY_OVERHEAD + len(batch)  # as an entry, at most
         self.header = header
         self.starts_at_zero = False  # its transaction protocol begins every epoch at sequence 0
         self.after_barrier = False  # a barrier began after it arrived, and has passed
@@ -82,7 +84,7 @@ def plan_writes(ledger: Ledger, queue: Iterable[Write], stalls: Stalls, max_byte
         if not plan.merged:
             plan.stamp = _stamp(header, producer)
         plan.merged.append(write)
-        plan.size += entry.ENTRY_OVERHEAD + len(write.batch)
+        plan.size += write.size
         last_merged[write.lane] = header
         merged_per_lane[write.lane] = merged_per_lane.get(write.lane, 0) + 1
     return plan
@@ -92,6 +94,8 @@ def _judge(write: Write, producer: Producer | None, stalls: Stalls) -> Verdict |
     """Kafka's rules, with the lane's own epoch. None if the batch is to be written."""
     header = write.header
     epoch, sequence = header.producer_epoch, header.base_sequence
+    if producer and epoch >= producer.epoch and producer.continues(write.lane, header):
+        return None  # the usual case, decided at less cost than below
     last = producer.last(write.lane) if producer else None
     # A transaction's markers fence the whole physical partition. Java bumps other epochs lane by lane.
     newest = (
@@ -123,15 +127,16 @@ def _stamp(header: Header, producer: Producer | None) -> Stamp:
 
 
 def _can_join(plan: Plan, write: Write, producer: Producer | None, max_bytes: int) -> bool:
-    header, stamp = write.header, plan.stamp
-    if write.alone or plan.merged[0].alone or plan.size + entry.ENTRY_OVERHEAD + len(write.batch) > max_bytes:
+    header, first = write.header, plan.merged[0]
+    if write.alone or first.alone or plan.size + write.size > max_bytes:
         return False
-    if header.producer_id < 0 or stamp.producer_id < 0:
-        return header.producer_id < 0 and stamp.producer_id < 0
-    if header.producer_id != stamp.producer_id or header.attributes & TRANSACTIONAL != stamp.attributes:
+    producer_id, epoch, _, attributes = plan.stamp
+    if header.producer_id < 0 or producer_id < 0:
+        return header.producer_id < 0 and producer_id < 0
+    if header.producer_id != producer_id or header.attributes & TRANSACTIONAL != attributes:
         return False
-    keeps_epoch = producer is not None and producer.epoch == stamp.epoch
-    return header.producer_epoch == stamp.epoch or (keeps_epoch and header.producer_epoch < stamp.epoch)
+    keeps_epoch = producer is not None and producer.epoch == epoch
+    return header.producer_epoch == epoch or (keeps_epoch and header.producer_epoch < epoch)
 
 
 def _continues(ahead: Header, header: Header) -> bool:

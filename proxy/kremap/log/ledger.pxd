@@ -1,16 +1,23 @@
 cimport cython
 
+cimport kremap.log.entry as entry
+cimport kremap.wire.batch as batches
 from kremap.log.entry cimport Key
-from kremap.log.producers cimport Producer
+from kremap.log.producers cimport Producer, sequence_after
 from kremap.wire.batch cimport Header
 
+cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
+cdef Key _NO_ENTRY
 
+
+@cython.final
 @cython.no_gc
 cdef class Placed:
     cdef public object lane, offset, end, timestamp, data, position, transaction, unique
     cdef public bint aborted, served
 
 
+@cython.final
 cdef class Ledger:
     cdef public object scope, position
     cdef public dict counters
@@ -29,9 +36,9 @@ cdef class Ledger:
     cdef _open_transaction(self, Header header)
     @cython.locals(producer=Producer)
     cdef Producer _advance_producer(self, Header header)
-    @cython.locals(inner=Header, placed=Placed)
+    @cython.locals(inner=Header, may_borrow=bint)
     cdef _apply_data(self, Key key, value, Header outer, position, Producer producer, list events)
-    cdef Placed _place(self, lane, data, Header header, position, transaction, unique=*)
+    cdef Placed _place(self, lane, offset, data, Header header, position, transaction, unique=*)
 
 
 @cython.locals(key=bytes)

@@ -15,7 +15,20 @@ from kremap.log.producers import Producer, sequence_after
 from kremap.log.registration import Registration
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
 from kremap.wire import batch as batches
-from kremap.wire.batch import NO_PRODUCER, NO_TIMESTAMP, Header, NewRecord, Stamp
+from kremap.wire.batch import (
+    CODEC_BITS,
+    CONTROL,
+    HEADER_BYTES,
+    LENGTH_END,
+    LOG_APPEND_TIME,
+    MAGIC,
+    NO_PRODUCER,
+    NO_TIMESTAMP,
+    TRANSACTIONAL,
+    Header,
+    NewRecord,
+    Stamp,
+)
 from kremap.wire.primitives import INT64_MAX, Buffer
 from kremap.wire.walk import RawRecord
 
@@ -137,7 +150,7 @@ class Ledger:
         events: list[Event] = []
         if header.base_offset < self.scope.adopted_at:
             self._apply_adopted(batch, header, until, events)
-        elif header.attributes & batches.CONTROL:
+        elif header.attributes & CONTROL:
             self._apply_marker(batch, header, events)
         else:
             self._apply_records(batch, header, until, events)
@@ -155,7 +168,7 @@ class Ledger:
                 del self.producers[producer_id]
 
     def _check(self, batch: memoryview) -> Header:
-        if len(batch) < batches.HEADER_BYTES or batch[batches.MAGIC_AT] != batches.MAGIC:
+        if len(batch) < HEADER_BYTES or batch[batches.MAGIC_AT] != MAGIC:
             raise Halt("unknown_format", f"the batch at offset {self.position} is not of magic 2")
         header = batches.read_header(batch)
         if not batches.has_valid_crc(batch, header):
@@ -167,7 +180,7 @@ class Ledger:
 
     def _apply_adopted(self, batch: memoryview, header: Header, until: int, events: list[Event]) -> None:
         lane = self.scope.first_lane
-        if header.attributes & batches.CONTROL:
+        if header.attributes & CONTROL:
             self._apply_marker(batch, header, events)
             transaction = NO_PRODUCER
         else:
@@ -223,14 +236,15 @@ class Ledger:
 
     def _apply_foreign(self, batch: Buffer, position: int, transaction: int, events: list[Event]) -> None:
         lane, header = self.scope.first_lane, batches.read_header(batch)
-        if self.counters.get(lane, _ZERO) + header.record_count > INT64_MAX:
+        start = self.counters.get(lane, _ZERO)
+        if start + header.record_count > INT64_MAX:
             self.malformed += 1
         else:
-            data = batches.at_offset(batch, self.counters.get(lane, _ZERO))
-            events.append(self._place(lane, data, header, position, transaction))
+            data = batches.at_offset(batch, start)
+            events.append(self._place(lane, start, data, header, position, transaction))
 
     def _open_transaction(self, header: Header) -> int:
-        if not header.attributes & batches.TRANSACTIONAL:
+        if not header.attributes & TRANSACTIONAL:
             return NO_PRODUCER
         if header.producer_id not in self.transactions:
             self.transactions[header.producer_id] = self.checkpoint()
@@ -257,29 +271,28 @@ class Ledger:
         events: list[Event],
     ) -> None:
         lane, inner = key.partition, _inner_header(value) if value else None
-        start = self.counters.get(lane, _ZERO)
+        start = offset = self.counters.get(lane, _ZERO)
         width = key.skip + (inner.last_offset_delta + 1 if inner else 0)
         if lane not in self.scope.lanes or (value and not inner) or start + width > INT64_MAX:
             self.malformed += 1
             return
-        transaction = outer.producer_id if outer.attributes & batches.TRANSACTIONAL else NO_PRODUCER
+        transaction = outer.producer_id if outer.attributes & TRANSACTIONAL else NO_PRODUCER
         if key.skip:
-            end = self.counters[lane] = VirtualOffset(start + key.skip)
-            events.append(Placed(lane, start, end, NO_TIMESTAMP, batches.filler_at(end - 1), position))
+            offset = self.counters[lane] = VirtualOffset(start + key.skip)
+            events.append(Placed(lane, start, offset, NO_TIMESTAMP, batches.filler_at(offset - 1), position))
         if key.floor:
             self.floors[lane] = VirtualOffset(min(key.floor, start + width))
         if not value or not inner:
             return
-        if outer.attributes & batches.LOG_APPEND_TIME:
-            value = batches.with_max_timestamp(value, outer.max_timestamp, batches.LOG_APPEND_TIME)
+        if outer.attributes & LOG_APPEND_TIME:
+            value = batches.with_max_timestamp(value, outer.max_timestamp, LOG_APPEND_TIME)
             inner.max_timestamp = outer.max_timestamp
         # An inflated batch would keep a buffer alive that is far larger than itself.
-        may_borrow = self.is_replay and not value.readonly and not outer.attributes & batches.CODEC_BITS
-        data = (batches.move_to_offset if may_borrow else batches.at_offset)(value, start + key.skip)
-        placed = self._place(lane, data, inner, position, transaction, key.unique)
-        events.append(placed)
+        may_borrow = self.is_replay and not value.readonly and not outer.attributes & CODEC_BITS
+        data = batches.move_to_offset(value, offset) if may_borrow else batches.at_offset(value, offset)
+        events.append(self._place(lane, offset, data, inner, position, transaction, key.unique))
         if producer and inner.producer_id == outer.producer_id:
-            producer.remember(lane, inner, placed.offset)
+            producer.remember(lane, inner, offset)
 
     def _apply_waypoint(self, key: Key, value: memoryview | None, position: int, events: list[Event]) -> None:
         waypoint = entry.decode_waypoint(value)
@@ -294,36 +307,36 @@ class Ledger:
     def _place(
         self,
         lane: VirtualPartition,
+        offset: VirtualOffset,
         data: bytes | memoryview,
         header: Header,
         position: int,
         transaction: int,
         unique: int | None = None,
     ) -> Placed:
-        offset = self.counters.get(lane, _ZERO)
-        end = self.counters[lane] = VirtualOffset(offset + header.last_offset_delta + 1)
+        end = self.counters[lane] = VirtualOffset(offset + (header.last_offset_delta + 1))
         return Placed(lane, offset, end, header.max_timestamp, data, position, transaction, unique)
 
 
 def _key_of(record: RawRecord) -> Key | None:
     """None if it is malformed."""
     key = bytes(record[2] or b"")
-    return entry.decode_key(key) if key.startswith(entry.MAGIC) else _NO_ENTRY
+    return entry.decode_key(key) if entry.is_entry(key) else _NO_ENTRY
 
 
 def _inner_header(value: memoryview) -> Header | None:
-    if len(value) < batches.HEADER_BYTES:
+    if len(value) < HEADER_BYTES:
         return None
     header = batches.read_header(value)
-    is_whole = header.magic == batches.MAGIC and header.length == len(value) - batches.LENGTH_END
-    is_data = header.last_offset_delta >= 0 and not header.attributes & batches.CONTROL
+    is_whole = header.magic == MAGIC and header.length == len(value) - LENGTH_END
+    is_data = header.last_offset_delta >= 0 and not header.attributes & CONTROL
     return header if is_whole and is_data else None
 
 
 def _as_batch(header: Header, record: RawRecord) -> bytes:
     """A record that is no entry, in a batch of its own."""
     _, delta, key, value, headers = record
-    stamp = Stamp(attributes=header.attributes & batches.LOG_APPEND_TIME)
+    stamp = Stamp(attributes=header.attributes & LOG_APPEND_TIME)
     return b"".join(
         batches.build_batch([NewRecord(batches.timestamp_of(header, delta), key, value, headers)], stamp)
     )

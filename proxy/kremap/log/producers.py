@@ -5,16 +5,18 @@ from struct import Struct
 
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.wire.batch import Header
+from kremap.wire.primitives import integer_at
 
 # Kafka remembers this many batches of a producer, so clients keep no more than that in flight.
 REMEMBERED_BATCHES = 5
 
 _LANDED = Struct(">hiiqq")
-_EPOCH_BYTES = 2
+_LANDED_BYTES = _LANDED.size
+_KEPT_BYTES = (REMEMBERED_BATCHES - 1) * _LANDED_BYTES
 
 
 def sequence_after(sequence: int, count: int) -> int:
-    return (sequence + count) % 2**31
+    return (sequence + count) & 0x7FFF_FFFF
 
 
 @dataclass
@@ -44,14 +46,24 @@ class Producer:
         landed = _LANDED.pack(
             batch.producer_epoch, batch.base_sequence, next_sequence, offset, batch.max_timestamp
         )
-        earlier = self.lanes.get(lane, b"")
-        if earlier[:_EPOCH_BYTES] == landed[:_EPOCH_BYTES]:
-            landed = earlier[-(REMEMBERED_BATCHES - 1) * _LANDED.size :] + landed
+        earlier = self.lanes.get(lane)
+        if earlier and integer_at(earlier, 0, 2) == batch.producer_epoch:
+            landed = earlier[max(len(earlier) - _KEPT_BYTES, 0) :] + landed
         self.lanes[lane] = landed
+
+    def continues(self, lane: VirtualPartition, batch: Header) -> bool:
+        """Whether a batch comes right after the lane's last, in the same epoch."""
+        packed = self.lanes.get(lane)
+        if not packed:
+            return False
+        at = len(packed) - _LANDED_BYTES
+        return integer_at(packed, at, 2) == batch.producer_epoch and (
+            integer_at(packed, at + 6, 4) == batch.base_sequence
+        )
 
     def last(self, lane: VirtualPartition) -> Landed | None:
         packed = self.lanes.get(lane)
-        return Landed(*_LANDED.unpack_from(packed, len(packed) - _LANDED.size)) if packed else None
+        return Landed(*_LANDED.unpack_from(packed, len(packed) - _LANDED_BYTES)) if packed else None
 
     def find(self, lane: VirtualPartition, batch: Header) -> Landed | None:
         """The remembered batch that this one repeats."""

@@ -88,7 +88,9 @@ class Channel(Link):
     def count_batches(self, size: int, batches: int) -> None:
         """A frame of this size has turned out to hold so many."""
         self._unanswered_batches += batches
-        self._set_window(_SMALL_WINDOW_BYTES if size < batches * _SMALL_BATCH_BYTES else _LARGE_WINDOW_BYTES)
+        if size >= _SMALL_FRAME_BYTES:  # no window holds up a smaller one
+            is_small = size < batches * _SMALL_BATCH_BYTES
+            self._set_window(_SMALL_WINDOW_BYTES if is_small else _LARGE_WINDOW_BYTES)
         self._adjust_reading()
 
     def answer(self, size: int, response: Sequence[Buffer] | None, batches: int = 0) -> None:

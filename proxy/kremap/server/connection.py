@@ -5,11 +5,12 @@ as soon as the one before is, so that the writer can merge them.
 """
 
 import asyncio
+import logging
 import random
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from kremap.auth.login import Login
 from kremap.broker.cache import Cache
@@ -19,7 +20,7 @@ from kremap.broker.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.config.model import ListenConfig
 from kremap.handlers.api_versions import offered
 from kremap.handlers.client import Client
-from kremap.handlers.declare import Body
+from kremap.handlers.declare import Body, Handle
 from kremap.handlers.sasl import take_token
 from kremap.handlers.table import HANDLERS
 from kremap.server.channel import Channel
@@ -33,9 +34,11 @@ from kremap.wire.primitives import INT32
 _EXPECTED_FAULTS = (BadFrame, LoginFailed, *CLUSTER_FAULTS)
 _UNAUTHENTICATED_FRAME_BYTES = 512 * 1024  # Kafka's default for sasl.server.max.receive.size
 _FRAME_SECONDS = 30
+_NO_BODY = memoryview(b"")
 
 
-class _Taken(NamedTuple):
+@dataclass(slots=True)
+class _Taken:
     request: Request
     size: int  # of its frame
     began: float
@@ -59,9 +62,11 @@ class ClientConnection(Channel):
         self.broker_id: int | None = None  # that its port stands for
         self._config = config
         self._pair = pair
+        self._handles: dict[tuple[Api, int], Handle] = {}  # by API and version, of those in use
         self._request: Request | None = None  # the last one begun
         self._answering: asyncio.Task[None] | None = None  # the last Produce that was taken in
         self._opened_at = now()
+        self._logs_requests = log.is_enabled_for(logging.DEBUG)
         # The jitter keeps connections that were made together from ending together.
         self._max_age = config.max_connection_age_secs * random.uniform(0.8, 1.2) or float("inf")
         self.task = spawn(self._run())
@@ -159,30 +164,37 @@ class ClientConnection(Channel):
         client = self.client = self.client or await self._pair(self)
         # A broker closes the connection as it refuses a login, and the refusal must still go out.
         client.upstream.on_close = self.drain if self.login.exchange or not self.login.is_done else self.abort
-        handler = HANDLERS.get(request.api)
-        is_offered = request.api is Api.API_VERSIONS or request.version in offered(client, request.api)
-        if not (handler and handler.handle and is_offered):
-            raise BadFrame(f"{request.api.label} version {request.version} is not offered")
+        handle = self._handles.get((request.api, request.version)) or self._find_handle(client, request)
         if not client.backend.store.in_touch:
             raise Unreachable("the proxy has lost touch with its state topic")
         taken, client.upstream.client_id = _Taken(request, size, now()), request.client_id
         metrics.of_api(request.api.label)[0].inc()
-        log.debug(
-            "request",
-            client_id=request.client_id,
-            correlation_id=request.correlation_id,
-            api=request.api.label,
-            version=request.version,
-        )
-        result = await handler.handle(client, request)
+        if self._logs_requests:
+            log.debug(
+                "request",
+                client_id=request.client_id,
+                correlation_id=request.correlation_id,
+                api=request.api.label,
+                version=request.version,
+            )
+        result = await handle(client, request)
         if isinstance(result, list):
             self._respond(taken, result)
             return
-        taken = taken._replace(batches=result.batches)
+        taken.batches = result.batches
         self.count_batches(size, taken.batches)
         self._answering = spawn(self._respond_after(self._answering, taken, result.body))
         if self.transport.is_closing():
             client.writer.abandon_transactions()
+
+    def _find_handle(self, client: Client, request: Request) -> Handle:
+        handler = HANDLERS.get(request.api)
+        is_offered = request.version in offered(client, request.api)
+        if not (handler and handler.handle and (is_offered or request.api is Api.API_VERSIONS)):
+            raise BadFrame(f"{request.api.label} version {request.version} is not offered")
+        if is_offered:
+            self._handles[request.api, request.version] = handler.handle
+        return handler.handle
 
     async def _respond_after(
         self, previous: asyncio.Task[None] | None, taken: _Taken, body: Awaitable[Body | None]
@@ -198,11 +210,10 @@ class ClientConnection(Channel):
             raise asyncio.CancelledError from error
 
     def _respond(self, taken: _Taken, body: Body | None) -> None:
-        request, size, began, batches = taken
-        self.answer(size, None if body is None else encode_response_frame(request, body), batches)
-        metrics.of_api(request.api.label)[1].observe(now() - began)
-        if request is self._request:  # its payload is not needed any more
-            self._request = request._replace(body=memoryview(b""))
+        request = taken.request
+        self.answer(taken.size, None if body is None else encode_response_frame(request, body), taken.batches)
+        metrics.of_api(request.api.label)[1].observe(now() - taken.began)
+        request.body = _NO_BODY  # the last request is kept, but its payload needn't be
 
     def _log_closing(self, error: Exception, request: Request | None) -> None:
         kind = error_name(error.code) if isinstance(error, KafkaError) else type(error).__name__

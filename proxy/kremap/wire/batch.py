@@ -8,7 +8,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from kremap.wire.compression import inflate
-from kremap.wire.primitives import INT64_MAX, Buffer, varint
+from kremap.wire.primitives import INT64_MAX, Buffer, Writer, integer_at, varint_size
 from kremap.wire.walk import RawRecord, split_records
 
 MAGIC = 2
@@ -23,15 +23,15 @@ CONTROL = 0x20
 
 MAX_INFLATED_BYTES = 64 * 2**20
 
-_HEADER = Struct(">qiibIhiqqqhii")
 _PLACE = Struct(">qii")  # base offset, length and leader epoch, which the CRC doesn't cover
 _UNCHECKED = Struct(">qiibI")
 _CHECKED = Struct(">hiqqqhii")
 _MARKER_KEY = Struct(">hh")
 _COMMIT = 1
 _INT64_MIN = -INT64_MAX - 1
+_JOIN_BELOW = 2048  # bytes per record: one copy then costs less than a CRC of each part
 
-HEADER_BYTES = _HEADER.size
+HEADER_BYTES = _UNCHECKED.size + _CHECKED.size
 LENGTH_END = 12  # a batch's length counts the bytes after this
 MAGIC_AT = 16
 _CHECKED_AT = _UNCHECKED.size
@@ -79,7 +79,21 @@ ANONYMOUS = Stamp()
 
 
 def read_header(batch: Buffer) -> Header:
-    return Header(*_HEADER.unpack_from(batch))
+    data, header = bytes(batch[:HEADER_BYTES]), Header.__new__(Header)
+    header.base_offset = integer_at(data, 0, 8)
+    header.length = integer_at(data, 8, 4)
+    header.leader_epoch = integer_at(data, 12, 4)
+    header.magic = integer_at(data, 16, 1)
+    header.crc = integer_at(data, 17, 4) & 0xFFFF_FFFF
+    header.attributes = integer_at(data, 21, 2)
+    header.last_offset_delta = integer_at(data, 23, 4)
+    header.base_timestamp = integer_at(data, 27, 8)
+    header.max_timestamp = integer_at(data, 35, 8)
+    header.producer_id = integer_at(data, 43, 8)
+    header.producer_epoch = integer_at(data, 51, 2)
+    header.base_sequence = integer_at(data, 53, 4)
+    header.record_count = integer_at(data, 57, 4)
+    return header
 
 
 def has_valid_crc(batch: memoryview, header: Header) -> bool:
@@ -134,37 +148,39 @@ def marker_commits(batch: memoryview, header: Header) -> bool | None:
 
 
 def build_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> list[Buffer]:
-    """An uncompressed batch, in parts. The values are among the parts, and are not copied."""
-    base_timestamp = latest = records[0].timestamp
-    parts: list[Buffer] = []
-    pending: Buffer = b""  # the end of the record before
-    for index, record in enumerate(records):
-        key, value, latest = record.key, record.value, max(latest, record.timestamp)
-        head = b"".join(
-            (
-                b"\0",  # attributes, which are unused
-                varint(wrap_int64(record.timestamp - base_timestamp)) if index else b"\0",
-                varint(index),
-                varint(-1 if key is None else len(key)),
-                key or b"",
-                varint(-1 if value is None else len(value)),
-            )
-        )
-        value = value or b""
-        parts.append(b"".join((pending, varint(len(head) + len(value) + len(record.headers)), head)))
-        parts.append(value)
-        pending = record.headers
-    parts.append(pending)
+    """An uncompressed batch, in parts. Large values are among the parts, and are not copied."""
     producer_id, epoch, sequence, attributes = stamp
-    count = len(records)
-    checked = _CHECKED.pack(
-        attributes, count - 1, base_timestamp, latest, producer_id, epoch, sequence, count
-    )
-    crc, length = crc32c(checked), HEADER_BYTES - LENGTH_END
+    count, first = len(records), records[0].timestamp
+    latest = first
+    for record in records:
+        latest = max(latest, record.timestamp)
+    writer = Writer(flexible=False)
+    writer.put_bytes(_CHECKED.pack(attributes, count - 1, first, latest, producer_id, epoch, sequence, count))
+    for index, record in enumerate(records):
+        _put_record(writer, record, index, wrap_int64(record.timestamp - first))
+    parts: list[Buffer] = [writer.joined()] if writer.size < _JOIN_BELOW * count else writer.parts()
+    crc = 0
     for part in parts:
-        crc, length = crc32c(part, crc), length + len(part)
-    parts[0] = _UNCHECKED.pack(0, length, -1, MAGIC, crc) + checked + parts[0]
+        crc = crc32c(part, crc)
+    parts[0] = _UNCHECKED.pack(0, _CHECKED_AT - LENGTH_END + writer.size, -1, MAGIC, crc) + parts[0]
     return parts
+
+
+def _put_record(writer: Writer, record: NewRecord, offset_delta: int, timestamp_delta: int) -> None:
+    key_size = -1 if record.key is None else len(record.key)
+    value_size = -1 if record.value is None else len(record.value)
+    size = 1 + varint_size(timestamp_delta) + varint_size(offset_delta) + len(record.headers)
+    size += varint_size(key_size) + max(key_size, 0) + varint_size(value_size) + max(value_size, 0)
+    writer.put_varint(size)
+    writer.put_integer(0, 1)  # attributes, which are unused
+    writer.put_varint(timestamp_delta)
+    writer.put_varint(offset_delta)
+    writer.put_varint(key_size)
+    writer.put_bytes(bytes(record.key or b""))
+    writer.put_varint(value_size)
+    if record.value:
+        writer.put_payload(record.value)
+    writer.put_bytes(bytes(record.headers))
 
 
 def at_offset(batch: Buffer, offset: int) -> bytes:

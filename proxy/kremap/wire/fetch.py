@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kremap.wire import hints
 from kremap.wire.hints import Endpoint, Leader
-from kremap.wire.primitives import INT32, Buffer, Reader, TopicKey, Writer, decoder
+from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, decoder, size_of
 
 FIRST_WITH_SESSIONS = 7
 FIRST_FLEXIBLE = 12
@@ -21,16 +21,9 @@ NO_SESSION = -1
 _LIMITS = Struct(">iiib")
 _SESSION = Struct(">ii")
 _RESPONSE_SESSION = Struct(">hi")
-_MARKS_V4 = Struct(">ihqq")
-_MARKS = Struct(">ihqqq")
 _ABORTED = Struct(">qq")
 _EPOCH_END = Struct(">iq")
 _DIVERGING_TAG, _LEADER_TAG = 0, 1
-
-# A requested partition, by the first version of each layout. A follower's log start is padding.
-_WANTED_V4, _WANTED_V5, _WANTED_V9 = Struct(">iqi"), Struct(">iq8xi"), Struct(">iiq8xi")
-_WANTED_V12 = Struct(">iiqi8xi")
-_NO_LOG_START = b"\xff" * 8
 
 
 @dataclass
@@ -81,17 +74,17 @@ def decode_request(version: int, body: Buffer) -> FetchRequest:
     reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
     by_id = version >= FIRST_WITH_TOPIC_IDS
     if version < 15:
-        reader.unpack(INT32)  # the replica id
+        reader.integer(4)  # the replica id
     max_wait_ms, min_bytes, max_bytes, isolation = reader.unpack(_LIMITS)
     session_id, epoch = reader.unpack(_SESSION) if version >= FIRST_WITH_SESSIONS else (0, NO_SESSION)
     topics, forgotten = [], []
     for _ in range(reader.length()):
-        topics.append((reader.topic(by_id=by_id), _decode_wanted(version, reader)))
+        key = reader.topic(by_id=by_id)
+        topics.append((key, [_decode_wanted(version, reader) for _ in range(reader.length())]))
         reader.tags()
     for _ in range(reader.length() if version >= FIRST_WITH_SESSIONS else 0):
-        forgotten.append(
-            (reader.topic(by_id=by_id), [reader.unpack(INT32)[0] for _ in range(reader.length())])
-        )
+        key = reader.topic(by_id=by_id)
+        forgotten.append((key, [reader.integer(4) for _ in range(reader.length())]))
         reader.tags()
     rack = reader.string() if version >= 11 else ""
     reader.tags()
@@ -100,63 +93,64 @@ def decode_request(version: int, body: Buffer) -> FetchRequest:
     )
 
 
-def _decode_wanted(version: int, reader: Reader) -> list[Wanted]:
-    count = max(reader.length(), 0)
-    if version >= FIRST_FLEXIBLE:
-        wanted = []
-        for _ in range(count):
-            wanted.append(Wanted(*reader.unpack(_WANTED_V12)))
-            reader.tags()
-        return wanted
-    layout = _WANTED_V9 if version >= 9 else _WANTED_V5 if version >= 5 else _WANTED_V4
-    rows = layout.iter_unpack(reader.take(count * layout.size))
-    if version >= 9:
-        return [Wanted(partition, epoch, offset, -1, limit) for partition, epoch, offset, limit in rows]
-    return [Wanted(partition, -1, offset, -1, limit) for partition, offset, limit in rows]
+def _decode_wanted(version: int, reader: Reader) -> Wanted:
+    partition = reader.integer(4)
+    leader_epoch = reader.integer(4) if version >= 9 else -1
+    offset = reader.integer(8)
+    last_fetched_epoch = reader.integer(4) if version >= FIRST_FLEXIBLE else -1
+    if version >= 5:
+        reader.integer(8)  # a follower's log start
+    wanted = Wanted(partition, leader_epoch, offset, last_fetched_epoch, reader.integer(4))
+    reader.tags()
+    return wanted
 
 
 def encode_request(version: int, request: FetchRequest) -> list[Buffer]:
+    topics, max_wait_ms, min_bytes, max_bytes, read_committed, session_id, epoch, forgotten, rack = request
     writer = Writer(flexible=version >= FIRST_FLEXIBLE)
     if version < 15:
-        writer.add(INT32.pack(-1))
-    writer.add(
-        _LIMITS.pack(request.max_wait_ms, request.min_bytes, request.max_bytes, request.read_committed)
-    )
+        writer.put_integer(-1, 4)  # no replica
+    writer.put_bytes(_LIMITS.pack(max_wait_ms, min_bytes, max_bytes, read_committed))
     if version >= FIRST_WITH_SESSIONS:
-        writer.add(_SESSION.pack(request.session_id, request.session_epoch))
-    writer.add(writer.length(len(request.topics)))
-    for key, partitions in request.topics:
-        writer.add(writer.topic(key) + writer.length(len(partitions)))
-        writer.parts += [_encode_wanted(version, wanted) + writer.end for wanted in partitions]
-        writer.add(writer.end)
+        writer.put_bytes(_SESSION.pack(session_id, epoch))
+    writer.put_length(len(topics))
+    for key, partitions in topics:
+        writer.put_topic(key)
+        writer.put_length(len(partitions))
+        for wanted in partitions:
+            _encode_wanted(version, writer, wanted)
+        writer.put_end()
     if version >= FIRST_WITH_SESSIONS:
-        writer.add(writer.length(len(request.forgotten)))
-        for key, indexes in request.forgotten:
-            listed = b"".join(map(INT32.pack, indexes))
-            writer.add(writer.topic(key) + writer.length(len(indexes)) + listed + writer.end)
+        writer.put_length(len(forgotten))
+        for key, indexes in forgotten:
+            writer.put_topic(key)
+            writer.put_length(len(indexes))
+            for index in indexes:
+                writer.put_integer(index, 4)
+            writer.put_end()
     if version >= 11:
-        writer.add(writer.string(request.rack))
-    writer.add(writer.end)
-    return [b"".join(writer.parts)]
+        writer.put_string(rack)
+    writer.put_end()
+    return writer.parts()
 
 
-def _encode_wanted(version: int, wanted: Wanted) -> bytes:
-    partition, epoch, offset, limit = wanted.partition, wanted.leader_epoch, wanted.offset, wanted.max_bytes
+def _encode_wanted(version: int, writer: Writer, wanted: Wanted) -> None:
+    writer.put_integer(wanted.partition, 4)
+    if version >= 9:
+        writer.put_integer(wanted.leader_epoch, 4)
+    writer.put_integer(wanted.offset, 8)
     if version >= FIRST_FLEXIBLE:
-        packed = _WANTED_V12.pack(partition, epoch, offset, wanted.last_fetched_epoch, limit)
-    elif version >= 9:
-        packed = _WANTED_V9.pack(partition, epoch, offset, limit)
-    elif version >= 5:
-        packed = _WANTED_V5.pack(partition, offset, limit)
-    else:
-        return _WANTED_V4.pack(partition, offset, limit)
-    return packed[:-12] + _NO_LOG_START + packed[-4:]
+        writer.put_integer(wanted.last_fetched_epoch, 4)
+    if version >= 5:
+        writer.put_integer(-1, 8)  # no log start
+    writer.put_integer(wanted.max_bytes, 4)
+    writer.put_end()
 
 
 @decoder
 def decode_response(version: int, body: Buffer) -> FetchResponse:
     reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
-    (throttle_ms,) = reader.unpack(INT32)
+    throttle_ms = reader.integer(4)
     error, session_id = reader.unpack(_RESPONSE_SESSION) if version >= FIRST_WITH_SESSIONS else (0, 0)
     topics = []
     for _ in range(reader.length()):
@@ -167,7 +161,12 @@ def decode_response(version: int, body: Buffer) -> FetchResponse:
 
 
 def _decode_fetched(version: int, reader: Reader) -> Fetched:
-    fetched = Fetched(*reader.unpack(_MARKS if version >= 5 else _MARKS_V4))
+    fetched = Fetched(reader.integer(4))
+    fetched.error = reader.integer(2)
+    fetched.high_watermark = reader.integer(8)
+    fetched.last_stable = reader.integer(8)
+    if version >= 5:
+        fetched.log_start = reader.integer(8)
     count = reader.length()
     aborted: list[tuple[int, int]] = []
     for _ in range(count):
@@ -175,7 +174,7 @@ def _decode_fetched(version: int, reader: Reader) -> Fetched:
         reader.tags()
     fetched.aborted = aborted if count >= 0 else None
     if version >= 11:
-        (fetched.preferred_replica,) = reader.unpack(INT32)
+        fetched.preferred_replica = reader.integer(4)
     if records := reader.blob():
         fetched.records = (records,)
     if tags := reader.tags():
@@ -185,38 +184,40 @@ def _decode_fetched(version: int, reader: Reader) -> Fetched:
 
 
 def encode_response(version: int, response: FetchResponse) -> list[Buffer]:
+    topics, error, session_id, throttle_ms, endpoints = response
     writer = Writer(flexible=version >= FIRST_FLEXIBLE)
-    # What lies between two partitions' records is gathered into one part.
-    between = bytearray(INT32.pack(response.throttle_ms))
+    writer.put_integer(throttle_ms, 4)
     if version >= FIRST_WITH_SESSIONS:
-        between += _RESPONSE_SESSION.pack(response.error, response.session_id)
-    between += writer.length(len(response.topics))
-    for key, partitions in response.topics:
-        between += writer.topic(key) + writer.length(len(partitions))
+        writer.put_integer(error, 2)
+        writer.put_integer(session_id, 4)
+    writer.put_length(len(topics))
+    for key, partitions in topics:
+        writer.put_topic(key)
+        writer.put_length(len(partitions))
         for fetched in partitions:
-            between += _encode_marks(version, writer, fetched)
-            between += writer.length(sum(map(len, fetched.records)))
-            if fetched.records:
-                writer.add(between)
-                writer.parts += fetched.records
-                between = bytearray()
-            between += _encode_tags(writer, fetched) if fetched.diverging or fetched.leader else writer.end
-        between += writer.end
-    between += hints.encode_endpoints(writer, response.endpoints if version >= FIRST_WITH_ENDPOINTS else ())
-    writer.add(between)
-    return writer.parts
+            _encode_fetched(version, writer, fetched)
+        writer.put_end()
+    writer.put_bytes(hints.encode_endpoints(writer, endpoints if version >= FIRST_WITH_ENDPOINTS else ()))
+    return writer.parts()
 
 
-def _encode_marks(version: int, writer: Writer, fetched: Fetched) -> bytes:
-    """All that comes before the records."""
-    marks = _MARKS.pack(
-        fetched.partition, fetched.error, fetched.high_watermark, fetched.last_stable, fetched.log_start
-    )
-    encoded = marks if version >= 5 else marks[: _MARKS_V4.size]
-    encoded += writer.length(-1 if fetched.aborted is None else len(fetched.aborted))
+def _encode_fetched(version: int, writer: Writer, fetched: Fetched) -> None:
+    writer.put_integer(fetched.partition, 4)
+    writer.put_integer(fetched.error, 2)
+    writer.put_integer(fetched.high_watermark, 8)
+    writer.put_integer(fetched.last_stable, 8)
+    if version >= 5:
+        writer.put_integer(fetched.log_start, 8)
+    writer.put_length(-1 if fetched.aborted is None else len(fetched.aborted))
     for transaction in fetched.aborted or ():
-        encoded += _ABORTED.pack(*transaction) + writer.end
-    return encoded + INT32.pack(fetched.preferred_replica) if version >= 11 else encoded
+        writer.put_bytes(_ABORTED.pack(*transaction))
+        writer.put_end()
+    if version >= 11:
+        writer.put_integer(fetched.preferred_replica, 4)
+    writer.put_length(size_of(fetched.records))
+    for part in fetched.records:
+        writer.put_payload(part)
+    writer.put_bytes(_encode_tags(writer, fetched) if fetched.diverging or fetched.leader else writer.end)
 
 
 def _encode_tags(writer: Writer, fetched: Fetched) -> bytes:

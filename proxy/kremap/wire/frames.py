@@ -6,16 +6,15 @@ it knows a frame's size it lends the rest of that frame, so a large payload is n
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from struct import Struct
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache
 
 from kremap.wire.api import Api, is_flexible
 from kremap.wire.errors import BadFrame
-from kremap.wire.primitives import INT16, INT32, Buffer, Reader, decoder
+from kremap.wire.primitives import INT32, Buffer, Reader, Writer, decoder, size_of
 
 _SCRATCH_BYTES = 4096
-_REQUEST_HEAD = Struct(">hhi")
-_SIZE_AND_ID = Struct(">ii")
+_APIS = {api.value: api for api in Api}
 
 # A bytearray that is not zeroed. That saves a pass, and its pages cost nothing until the bytes arrive.
 _blank = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
@@ -70,7 +69,8 @@ def _explain_size(start: bytes, size: int, max_size: int) -> str:
     return f"a frame's size is {size}, and must be from 0 to {max_size}"
 
 
-class Request(NamedTuple):
+@dataclass
+class Request:
     api: Api
     version: int
     correlation_id: int
@@ -82,12 +82,12 @@ class Request(NamedTuple):
 def decode_request_frame(frame: memoryview) -> Request:
     """The body is only meaningful if `version` is in `api.versions`."""
     reader = Reader(frame, flexible=False)
-    key, version, correlation_id = reader.unpack(_REQUEST_HEAD)
-    try:
-        api = Api(key)
-    except ValueError:
-        raise BadFrame(f"unknown API key {key}") from None
-    size = reader.length(INT16)
+    key = reader.integer(2)
+    version = reader.integer(2)
+    correlation_id = reader.integer(4)
+    if (api := _APIS.get(key)) is None:
+        raise BadFrame(f"unknown API key {key}")
+    size = reader.integer(2)
     client_id = None if size < 0 else str(reader.take(size), "utf-8", "replace")
     if version in api.versions and is_flexible(api, version):
         reader.flexible = True
@@ -99,28 +99,37 @@ def encode_request_frame(
     api: Api, version: int, correlation_id: int, client_id: str | None, body: Sequence[Buffer]
 ) -> list[Buffer]:
     name = (client_id or "").encode()[: 2**15 - 1]
-    head = _REQUEST_HEAD.pack(api, version, correlation_id) + INT16.pack(
-        -1 if client_id is None else len(name)
-    )
-    head += name + (b"\0" if is_flexible(api, version) else b"")
-    return [INT32.pack(len(head) + sum(map(len, body))) + head, *body]
+    head = Writer(flexible=is_flexible(api, version))
+    head.put_integer(api, 2)
+    head.put_integer(version, 2)
+    head.put_integer(correlation_id, 4)
+    head.put_integer(-1 if client_id is None else len(name), 2)
+    head.put_bytes(name)
+    head.put_end()
+    return _framed(head, body)
 
 
 @decoder
 def decode_response_frame(frame: memoryview, api: Api, version: int) -> tuple[int, memoryview]:
     """The correlation id and the body."""
     reader = Reader(frame, flexible=_response_has_tags(api, version))
-    (correlation_id,) = reader.unpack(INT32)
+    correlation_id = reader.integer(4)
     reader.tags()
     return correlation_id, reader.rest()
 
 
 def encode_response_frame(request: Request, body: Sequence[Buffer]) -> list[Buffer]:
-    tags = b"\0" if _response_has_tags(request.api, request.version) else b""
-    size = INT32.size + len(tags) + sum(map(len, body))
-    return [_SIZE_AND_ID.pack(size, request.correlation_id) + tags, *body]
+    head = Writer(flexible=_response_has_tags(request.api, request.version))
+    head.put_integer(request.correlation_id, 4)
+    head.put_end()
+    return _framed(head, body)
 
 
+def _framed(head: Writer, body: Sequence[Buffer]) -> list[Buffer]:
+    return [INT32.pack(head.size + size_of(body)) + head.joined(), *body]
+
+
+@lru_cache(1024)
 def _response_has_tags(api: Api, version: int) -> bool:
     # A client must be able to read an ApiVersions response before it knows any version.
     return api is not Api.API_VERSIONS and version in api.versions and is_flexible(api, version)

@@ -31,7 +31,9 @@ def encode_leader(leader: Leader) -> bytes:
 
 
 def decode_endpoints(tags: dict[int, memoryview]) -> list[Endpoint]:
-    reader = Reader(tags.get(_ENDPOINTS_TAG, b"\0"), flexible=True)
+    if _ENDPOINTS_TAG not in tags:
+        return []
+    reader = Reader(tags[_ENDPOINTS_TAG], flexible=True)
     endpoints = []
     for _ in range(reader.length()):
         (node_id,), host, (port,) = reader.unpack(INT32), reader.string(), reader.unpack(INT32)

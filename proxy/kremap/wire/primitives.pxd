@@ -1,31 +1,59 @@
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 
-cpdef bytes uvarint(unsigned long long value)
-cpdef bytes varint(value)
+@cython.locals(value=int64_t, index=Py_ssize_t)
+cpdef int64_t integer_at(bytes data, Py_ssize_t at, int width) except? -2
 
 
 @cython.final
+@cython.no_gc
 cdef class Reader:
     cdef readonly object data
+    cdef const unsigned char[::1] _bytes
     cdef public bint flexible
     cdef public Py_ssize_t at
 
     cpdef tuple unpack(self, layout)
-    @cython.locals(value=cython.longlong, byte=cython.longlong, shift=int)
+    @cython.locals(value=int64_t, index=Py_ssize_t)
+    cpdef int64_t integer(self, int width) except? -2
+    @cython.locals(value=int64_t, byte=int64_t, shift=int)
     cpdef int64_t uvarint(self) except -1
-    cpdef int64_t length(self, legacy=*) except? -1
+    cpdef int64_t length(self, int legacy_width=*) except? -2
     cpdef take(self, Py_ssize_t size)
     cpdef blob(self)
+    cpdef string(self)
+    cpdef rest(self)
     cpdef dict tags(self)
 
 
 @cython.final
+@cython.no_gc
 cdef class Writer:
     cdef readonly bint flexible
-    cdef public list parts
     cdef readonly bytes end
+    cdef readonly Py_ssize_t size
+    cdef list _parts
+    cdef bytearray _fields
+    cdef Py_ssize_t _filled
 
-    cpdef add(self, part)
-    cpdef bytes length(self, value, legacy=*)
+    cdef int _put_byte(self, unsigned char value) except -1
+    @cython.locals(byte=cython.uchar)
+    cpdef put_bytes(self, bytes encoded)
+    cpdef put_integer(self, int64_t value, int width)
+    cpdef put_uvarint(self, uint64_t value)
+    @cython.locals(magnitude=uint64_t)
+    cpdef put_varint(self, int64_t value)
+    cpdef put_length(self, int64_t value, int legacy_width=*)
+    cpdef put_string(self, text)
+    cpdef put_topic(self, key)
+    cpdef put_end(self)
+    cpdef put_payload(self, payload)
+    cpdef list parts(self)
+    cpdef bytes joined(self)
+
+
+@cython.locals(size=Py_ssize_t)
+cpdef Py_ssize_t size_of(parts) except -1
+@cython.locals(magnitude=uint64_t, size=int)
+cpdef int varint_size(int64_t value) noexcept

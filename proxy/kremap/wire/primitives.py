@@ -1,8 +1,8 @@
 """The protocol's basic types, for the codecs that are written by hand."""
 
 import struct
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterable
+from functools import lru_cache, wraps
 from struct import Struct
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
@@ -18,23 +18,39 @@ INT16 = Struct(">h")
 INT32 = Struct(">i")
 INT64_MAX = 2**63 - 1
 
-_ONE_BYTE = [bytes([value]) for value in range(0x80)]
 _NO_TAGS: dict[int, memoryview] = {}
+_REMEMBERED_IDS = 4096
+_FIELDS_BYTES = 128  # at first
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def integer_at(data: bytes, at: int, width: int) -> int:
+    """Signed and big-endian. Compiled, this is far cheaper than `struct`, which makes an object of each."""
+    value = data[at]
+    if value >= 0x80:
+        value -= 0x100
+    for index in range(at + 1, at + width):
+        value = value * 0x100 + data[index]
+    return value
+
+
 def uvarint(value: int) -> bytes:
-    if value < 0x80:
-        return _ONE_BYTE[value]
-    if value < 0x4000:
-        return bytes((value & 0x7F | 0x80, value >> 7))
-    return bytes((value & 0x7F | 0x80, value >> 7 & 0x7F | 0x80)) + uvarint(value >> 14)
+    writer = Writer(flexible=True)
+    writer.put_uvarint(value)
+    return writer.joined()
 
 
 def varint(value: int) -> bytes:
-    return uvarint(value << 1 if value >= 0 else ~value << 1 | 1)
+    writer = Writer(flexible=True)
+    writer.put_varint(value)
+    return writer.joined()
+
+
+@lru_cache(_REMEMBERED_IDS)
+def _topic_id(encoded: bytes) -> UUID:
+    return UUID(bytes=encoded)
 
 
 def decoder(decode: Callable[P, T]) -> Callable[P, T]:
@@ -54,7 +70,7 @@ def decoder(decode: Callable[P, T]) -> Callable[P, T]:
 
 class Reader:
     def __init__(self, data: Buffer, *, flexible: bool) -> None:
-        self.data = memoryview(data)
+        self.data = self._bytes = data if isinstance(data, memoryview) else memoryview(data)
         self.flexible = flexible
         self.at = 0
 
@@ -63,10 +79,20 @@ class Reader:
         self.at += layout.size
         return values
 
+    def integer(self, width: int) -> int:
+        """Signed and big-endian."""
+        value = self._bytes[self.at]
+        if value >= 0x80:
+            value -= 0x100
+        for index in range(self.at + 1, self.at + width):
+            value = value * 0x100 + self._bytes[index]
+        self.at += width
+        return value
+
     def uvarint(self) -> int:
         value = shift = 0
         while shift < 35:
-            byte = self.data[self.at]
+            byte = self._bytes[self.at]
             self.at += 1
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
@@ -74,9 +100,9 @@ class Reader:
             shift += 7
         raise BadFrame("a varint is too long")
 
-    def length(self, legacy: Struct = INT32) -> int:
+    def length(self, legacy_width: int = 4) -> int:
         """The length of an array, a string or a blob; negative for null."""
-        return self.uvarint() - 1 if self.flexible else self.unpack(legacy)[0]
+        return self.uvarint() - 1 if self.flexible else self.integer(legacy_width)
 
     def take(self, size: int) -> memoryview:
         taken = self.data[self.at : self.at + size]
@@ -90,12 +116,12 @@ class Reader:
         return None if size < 0 else self.take(size)
 
     def string(self) -> str | None:
-        size = self.length(INT16)
+        size = self.length(2)
         return None if size < 0 else str(self.take(size), "utf-8")
 
     def topic(self, *, by_id: bool) -> TopicKey:
         if by_id:
-            return UUID(bytes=bytes(self.take(16)))
+            return _topic_id(self.take(16).tobytes())
         name = self.string()
         if name is None:
             raise BadFrame("a topic's name is null")
@@ -112,30 +138,104 @@ class Reader:
 
 
 class Writer:
-    """Collects the parts of a message. Payloads are referred to, never copied."""
+    """Collects the parts of a message. Payloads are referred to, and the fields between them are one part.
+
+    The methods named `put` add to the message. The others only encode.
+    """
 
     def __init__(self, *, flexible: bool) -> None:
         self.flexible = flexible
-        self.parts: list[Buffer] = []
         self.end = b"\0" if flexible else b""  # of a structure with no tagged fields
+        self.size = 0
+        self._parts: list[Buffer] = []
+        self._fields = bytearray(_FIELDS_BYTES)  # since the last payload
+        self._filled = 0
 
-    def add(self, part: Buffer) -> None:
-        self.parts.append(part)
+    def put_bytes(self, encoded: bytes) -> None:
+        for byte in encoded:
+            self._put_byte(byte)
+
+    def put_integer(self, value: int, width: int) -> None:
+        while width:
+            width -= 1
+            self._put_byte(value >> 8 * width & 0xFF)
+
+    def put_uvarint(self, value: int) -> None:
+        while value >= 0x80:
+            self._put_byte(value & 0x7F | 0x80)
+            value >>= 7
+        self._put_byte(value)
+
+    def put_varint(self, value: int) -> None:
+        magnitude = value if value >= 0 else ~value
+        self.put_uvarint(magnitude << 1 | (value < 0))
+
+    def put_length(self, value: int, legacy_width: int = 4) -> None:
+        if self.flexible:
+            self.put_uvarint(value + 1)
+        else:
+            self.put_integer(value, legacy_width)
+
+    def put_string(self, text: str | None) -> None:
+        encoded = b"" if text is None else text.encode()
+        self.put_length(-1 if text is None else len(encoded), 2)
+        self.put_bytes(encoded)
+
+    def put_topic(self, key: TopicKey) -> None:
+        if isinstance(key, str):
+            self.put_string(key)
+        else:
+            self.put_bytes(key.bytes)
+
+    def put_end(self) -> None:
+        self.put_bytes(self.end)
+
+    def put_payload(self, payload: Buffer) -> None:
+        self.parts().append(payload)
+        self.size += len(payload)
+
+    def parts(self) -> list[Buffer]:
+        if self._filled:
+            self._parts.append(self._fields[: self._filled])
+            self._filled = 0
+        return self._parts
+
+    def joined(self) -> bytes:
+        return b"".join(self.parts())
 
     def length(self, value: int, legacy: Struct = INT32) -> bytes:
         return uvarint(value + 1) if self.flexible else legacy.pack(value)
 
     def string(self, text: str | None) -> bytes:
-        if text is None:
-            return self.length(-1, INT16)
-        encoded = text.encode()
-        return self.length(len(encoded), INT16) + encoded
-
-    def topic(self, key: TopicKey) -> bytes:
-        return key.bytes if isinstance(key, UUID) else self.string(key)
+        writer = Writer(flexible=self.flexible)
+        writer.put_string(text)
+        return writer.joined()
 
     def tags(self, fields: dict[int, bytes]) -> bytes:
         if not self.flexible:
             return b""
         encoded = (uvarint(tag) + uvarint(len(value)) + value for tag, value in sorted(fields.items()))
         return uvarint(len(fields)) + b"".join(encoded)
+
+    def _put_byte(self, value: int) -> int:
+        if self._filled == len(self._fields):
+            self._fields *= 2
+        self._fields[self._filled] = value
+        self._filled += 1
+        self.size += 1
+        return 0
+
+
+def size_of(parts: Iterable[Buffer]) -> int:
+    size = 0
+    for part in parts:
+        size += len(part)
+    return size
+
+
+def varint_size(value: int) -> int:
+    magnitude, size = value if value >= 0 else ~value, 1
+    while magnitude >= 0x40:
+        magnitude >>= 7
+        size += 1
+    return size

@@ -1,16 +1,20 @@
 cimport cython
 
-from kremap.wire.primitives cimport Reader, Writer
+from kremap.wire.primitives cimport Reader, Writer, size_of
 
 
+@cython.final
 @cython.no_gc
 cdef class Outcome:
     cdef public object partition, error, base_offset, append_time, log_start, record_errors, message, leader
 
 
-cdef tuple _decode_records(Reader reader)
+@cython.locals(_=Py_ssize_t)
+cdef list _decode_records(Reader reader)
 @cython.locals(writer=Writer)
 cpdef list encode_request(int version, request)
+@cython.locals(outcome=Outcome, _=Py_ssize_t)
 cdef Outcome _decode_outcome(int version, Reader reader)
-@cython.locals(writer=Writer, outcome=Outcome)
+@cython.locals(writer=Writer)
 cpdef list encode_response(int version, response)
+cdef _encode_outcome(int version, Writer writer, Outcome outcome)

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from struct import Struct
 from typing import NamedTuple
 
 from kremap.wire import hints
 from kremap.wire.hints import Endpoint, Leader
-from kremap.wire.primitives import INT32, Buffer, Reader, TopicKey, Writer, decoder
+from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, decoder, size_of
 
 FIRST_FLEXIBLE = 9
 FIRST_WITH_HINTS = 10
 FIRST_WITH_IMPLICIT_TRANSACTIONS = 12
 FIRST_WITH_TOPIC_IDS = 13
 
-_ACKS_AND_TIMEOUT = Struct(">hi")
-_OUTCOME = Struct(">ihqq")
-_LOG_START = Struct(">q")
 _LEADER_TAG = 0
 
 
@@ -50,35 +46,44 @@ class ProduceResponse(NamedTuple):
 def decode_request(version: int, body: Buffer) -> ProduceRequest:
     reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
     transactional_id = reader.string()
-    acks, timeout_ms = reader.unpack(_ACKS_AND_TIMEOUT)
-    request = ProduceRequest(transactional_id, acks, timeout_ms, [])
+    acks = reader.integer(2)
+    request = ProduceRequest(transactional_id, acks, reader.integer(4), [])
     for _ in range(reader.length()):
-        key = reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS)
-        request.topics.append((key, [_decode_records(reader) for _ in range(reader.length())]))
+        request.topics.append((reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS), _decode_records(reader)))
         reader.tags()
     reader.tags()
     return request
 
 
-def _decode_records(reader: Reader) -> tuple[int, Sequence[Buffer]]:
-    (partition,), records = reader.unpack(INT32), reader.blob()
-    reader.tags()
-    return partition, () if records is None else (records,)
+def _decode_records(reader: Reader) -> list[tuple[int, Sequence[Buffer]]]:
+    rows: list[tuple[int, Sequence[Buffer]]] = []
+    for _ in range(reader.length()):
+        partition = reader.integer(4)
+        records = reader.blob()
+        rows.append((partition, () if records is None else (records,)))
+        reader.tags()
+    return rows
 
 
 def encode_request(version: int, request: ProduceRequest) -> list[Buffer]:
+    transactional_id, acks, timeout_ms, topics = request
     writer = Writer(flexible=version >= FIRST_FLEXIBLE)
-    head = writer.string(request.transactional_id) + _ACKS_AND_TIMEOUT.pack(request.acks, request.timeout_ms)
-    writer.add(head + writer.length(len(request.topics)))
-    for key, partitions in request.topics:
-        writer.add(writer.topic(key) + writer.length(len(partitions)))
+    writer.put_string(transactional_id)
+    writer.put_integer(acks, 2)
+    writer.put_integer(timeout_ms, 4)
+    writer.put_length(len(topics))
+    for key, partitions in topics:
+        writer.put_topic(key)
+        writer.put_length(len(partitions))
         for partition, records in partitions:
-            writer.add(INT32.pack(partition) + writer.length(sum(map(len, records)) if records else -1))
-            writer.parts += records
-            writer.add(writer.end)
-        writer.add(writer.end)
-    writer.add(writer.end)
-    return writer.parts
+            writer.put_integer(partition, 4)
+            writer.put_length(size_of(records) if records else -1)
+            for part in records:
+                writer.put_payload(part)
+            writer.put_end()
+        writer.put_end()
+    writer.put_end()
+    return writer.parts()
 
 
 @decoder
@@ -89,51 +94,60 @@ def decode_response(version: int, body: Buffer) -> ProduceResponse:
         key = reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS)
         topics.append((key, [_decode_outcome(version, reader) for _ in range(reader.length())]))
         reader.tags()
-    (throttle_ms,) = reader.unpack(INT32)
+    throttle_ms = reader.integer(4)
     return ProduceResponse(topics, throttle_ms, hints.decode_endpoints(reader.tags()))
 
 
 def _decode_outcome(version: int, reader: Reader) -> Outcome:
-    partition, error, base_offset, append_time = reader.unpack(_OUTCOME)
-    (log_start,) = reader.unpack(_LOG_START) if version >= 5 else (-1,)
-    record_errors, message = [], None
+    outcome = Outcome(reader.integer(4))
+    outcome.error = reader.integer(2)
+    outcome.base_offset = reader.integer(8)
+    outcome.append_time = reader.integer(8)
+    if version >= 5:
+        outcome.log_start = reader.integer(8)
+    record_errors: list[tuple[int, str | None]] = []
+    outcome.record_errors = record_errors
     if version >= 8:
         for _ in range(reader.length()):
-            record_errors.append((reader.unpack(INT32)[0], reader.string()))
+            index = reader.integer(4)
+            record_errors.append((index, reader.string()))
             reader.tags()
-        message = reader.string()
-    tags = reader.tags()
-    leader = hints.decode_leader(tags.get(_LEADER_TAG)) if tags else None
-    return Outcome(partition, error, base_offset, append_time, log_start, record_errors, message, leader)
+        outcome.message = reader.string()
+    if tags := reader.tags():
+        outcome.leader = hints.decode_leader(tags.get(_LEADER_TAG))
+    return outcome
 
 
 def encode_response(version: int, response: ProduceResponse) -> list[Buffer]:
+    topics, throttle_ms, endpoints = response
     writer = Writer(flexible=version >= FIRST_FLEXIBLE)
-    no_details = writer.length(0) + writer.string(None) + writer.end if version >= 8 else b""
-    writer.add(writer.length(len(response.topics)))
-    for key, outcomes in response.topics:
-        writer.add(writer.topic(key) + writer.length(len(outcomes)))
+    writer.put_length(len(topics))
+    for key, outcomes in topics:
+        writer.put_topic(key)
+        writer.put_length(len(outcomes))
         for outcome in outcomes:
-            writer.add(
-                _OUTCOME.pack(outcome.partition, outcome.error, outcome.base_offset, outcome.append_time)
-            )
-            if version >= 5:
-                writer.add(_LOG_START.pack(outcome.log_start))
-            has_details = outcome.record_errors or outcome.message is not None or outcome.leader
-            writer.add(
-                _encode_details(version, writer, outcome) if has_details and version >= 8 else no_details
-            )
-        writer.add(writer.end)
-    endpoints = response.endpoints if version >= FIRST_WITH_HINTS else ()
-    writer.add(INT32.pack(response.throttle_ms) + hints.encode_endpoints(writer, endpoints))
-    return [b"".join(writer.parts)]
+            _encode_outcome(version, writer, outcome)
+        writer.put_end()
+    writer.put_integer(throttle_ms, 4)
+    writer.put_bytes(hints.encode_endpoints(writer, endpoints if version >= FIRST_WITH_HINTS else ()))
+    return writer.parts()
 
 
-def _encode_details(version: int, writer: Writer, outcome: Outcome) -> bytes:
-    encoded = writer.length(len(outcome.record_errors))
-    for index, message in outcome.record_errors:
-        encoded += INT32.pack(index) + writer.string(message) + writer.end
-    encoded += writer.string(outcome.message)
+def _encode_outcome(version: int, writer: Writer, outcome: Outcome) -> None:
+    writer.put_integer(outcome.partition, 4)
+    writer.put_integer(outcome.error, 2)
+    writer.put_integer(outcome.base_offset, 8)
+    writer.put_integer(outcome.append_time, 8)
+    if version >= 5:
+        writer.put_integer(outcome.log_start, 8)
+    if version >= 8:
+        writer.put_length(len(outcome.record_errors))
+        for index, message in outcome.record_errors:
+            writer.put_integer(index, 4)
+            writer.put_string(message)
+            writer.put_end()
+        writer.put_string(outcome.message)
     if outcome.leader and version >= FIRST_WITH_HINTS:
-        return encoded + writer.tags({_LEADER_TAG: hints.encode_leader(outcome.leader)})
-    return encoded + writer.end
+        writer.put_bytes(writer.tags({_LEADER_TAG: hints.encode_leader(outcome.leader)}))
+    else:
+        writer.put_end()

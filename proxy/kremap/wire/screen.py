@@ -77,7 +77,7 @@ def _field_step(field: Field) -> _Step:
     legacy = INT16 if field.kind == "string" else INT32
 
     def primitive(reader: Reader, _: _Edits) -> None:
-        length = size or max(reader.length(legacy), 0)
+        length = size or max(reader.length(legacy.size), 0)
         reader.at += length
 
     value = _structure_step(field.structure) if field.structure else primitive

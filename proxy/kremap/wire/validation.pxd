@@ -1,8 +1,14 @@
 cimport cython
 
+cimport kremap.wire.batch as batches
 from kremap.wire.batch cimport Header
+from kremap.wire.walk cimport check_records
+
+cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
+cdef long long _FIRST_WITH_ZSTD, _ZSTD
 
 
+@cython.final
 cdef class Limits:
     cdef public long long produce_version, max_bytes
     cdef public bint walk

@@ -6,7 +6,17 @@ The broker sees only the wrapping, so whatever passes here is stored.
 from dataclasses import dataclass
 
 from kremap.wire import batch as batches
-from kremap.wire.batch import NO_TIMESTAMP, Header
+from kremap.wire.batch import (
+    CODEC_BITS,
+    CONTROL,
+    HEADER_BYTES,
+    LENGTH_END,
+    LOG_APPEND_TIME,
+    MAGIC,
+    NO_TIMESTAMP,
+    TRANSACTIONAL,
+    Header,
+)
 from kremap.wire.compression import Codec, InflatesTooFar, Undecodable
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import INT32, Buffer
@@ -31,9 +41,12 @@ class Limits:
 
 def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
     """The one batch in `records` and its header, with the largest timestamp repaired if it was wrong."""
-    batch = _only_batch(memoryview(records))
-    header = batches.read_header(batch)
-    if limits.produce_version < _FIRST_WITH_ZSTD and header.attributes & batches.CODEC_BITS == _ZSTD:
+    batch = records if isinstance(records, memoryview) else memoryview(records)
+    header = batches.read_header(batch) if len(batch) >= HEADER_BYTES else None
+    if header is None or header.magic != MAGIC or LENGTH_END + header.length != len(batch):
+        batch = _only_batch(batch)
+        header = batches.read_header(batch)
+    if limits.produce_version < _FIRST_WITH_ZSTD and header.attributes & CODEC_BITS == _ZSTD:
         raise KafkaError(ErrorCode.unsupported_compression_type, "zstd needs Produce version 7 or later")
     if header.base_offset:
         raise _invalid(f"the batch's base offset is {header.base_offset}, and must be 0")
@@ -43,7 +56,7 @@ def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
     if not batches.has_valid_crc(batch, header):
         raise KafkaError(ErrorCode.corrupt_message, "the batch's CRC is wrong")
     _check_header(header)
-    claims_append_time = header.attributes & batches.LOG_APPEND_TIME
+    claims_append_time = header.attributes & LOG_APPEND_TIME
     if claims_append_time and limits.log_append_time:
         raise KafkaError(ErrorCode.invalid_timestamp, "a producer may not set the type LogAppendTime")
     latest = _walk(batch, header, limits) if limits.walk else header.max_timestamp
@@ -54,22 +67,21 @@ def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
 
 
 def _only_batch(records: memoryview) -> memoryview:
-    if len(records) < batches.LENGTH_END:
+    """For what is not exactly one batch. A broker ignores a few stray bytes after it."""
+    if len(records) < LENGTH_END:
         raise _invalid("a partition needs one record batch, and this has none")
-    (length,) = INT32.unpack_from(records, batches.LENGTH_END - INT32.size)
+    (length,) = INT32.unpack_from(records, LENGTH_END - INT32.size)
     if length < _SMALLEST_LEGACY_MESSAGE:
         raise KafkaError(ErrorCode.corrupt_message, f"a batch can't have the length {length}")
-    size = batches.LENGTH_END + length
+    size = LENGTH_END + length
     if size > len(records):
         raise _invalid("the record batch is cut short")
     magic = records[batches.MAGIC_AT]
-    if magic != batches.MAGIC:
-        code = ErrorCode.invalid_record if magic < batches.MAGIC else ErrorCode.corrupt_message
+    if magic != MAGIC:
+        code = ErrorCode.invalid_record if magic < MAGIC else ErrorCode.corrupt_message
         raise KafkaError(code, f"the batch's magic is {magic}, and must be 2")
-    if size < batches.HEADER_BYTES:
+    if size < HEADER_BYTES:
         raise KafkaError(ErrorCode.unknown_server_error, "the batch is shorter than its header")
-    if size == len(records):
-        return records
     if batches.split_batches(records[size:]):
         raise _invalid("a partition takes one record batch, and this has several")
     return records[:size]
@@ -80,13 +92,13 @@ def _check_header(header: Header) -> None:
         raise _invalid(
             f"the batch declares {header.record_count} records at {header.last_offset_delta + 1} offsets"
         )
-    if header.attributes & batches.CONTROL:
+    if header.attributes & CONTROL:
         raise _invalid("clients may not write control batches")
     if header.producer_id >= 0 and header.base_sequence < 0:
         raise _invalid(f"a batch with a producer id can't have the sequence number {header.base_sequence}")
-    if header.attributes & batches.TRANSACTIONAL and header.producer_id < 0:
+    if header.attributes & TRANSACTIONAL and header.producer_id < 0:
         raise _invalid("a transactional batch needs a producer id")
-    if header.attributes & batches.CODEC_BITS > _ZSTD:
+    if header.attributes & CODEC_BITS > _ZSTD:
         raise KafkaError(ErrorCode.unknown_server_error, "unknown compression type")
 
 

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 
 
 @cython.final
+@cython.no_gc
 cdef class _Cursor:
     cdef const unsigned char[::1] data
     cdef long long size, at, timestamp_delta, offset_delta, key_length, key_end, value_length, value_end

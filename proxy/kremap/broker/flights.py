@@ -40,7 +40,7 @@ class Flight:
             queue.fail(missing, TIMED_OUT)  # they have no sequence number, so they must not be sent again
 
     def lose_swap(self) -> None:
-        metrics.lost_swaps.inc()
+        metrics.lost_swaps.value += 1
         self.queue.lost_with, self.queue.needs_barrier = self.stamp, True
 
     def _has_moved(self) -> bool:

@@ -182,7 +182,7 @@ class History:
         return 1 + int(self._cache.block_bytes / self._scanner.bytes_per_record)
 
     async def _read_block(self, start: Checkpoint, size: int, committed: bool) -> Block:
-        metrics.cache_misses.inc()
+        metrics.cache_misses.value += 1
         # Only a `read_committed` fetch says what was aborted, and it ends at the first open transaction.
         batches, aborted = await self._scanner.read(start.position, size, committed=True)
         block = Block(start, provisional=not batches)
@@ -200,7 +200,7 @@ class History:
         block.mark(_with_ends(aborted, markers, block.end))
         if not is_shared:  # it keeps the whole response alive
             block.size += max(len(memoryview(batches[0].obj)) - block.payload, 0)
-        metrics.fetched_bytes.inc(block.payload)
+        metrics.fetched_bytes.value += block.payload
         self._marks.append(block.end_checkpoint())
         if not self._closed:
             self._cache.add(block, self._blocks, index)

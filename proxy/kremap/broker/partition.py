@@ -106,13 +106,13 @@ class Partition:
         """Waits until the ledger is at a position and knows each lane's earliest offset."""
         self.use()
         try:
-            async with asyncio.timeout(deadline - now()):
-                while (history := self.history) is None or history.ledger.position < position:
-                    # Don't hold every request up for a ledger that is known to be far behind.
-                    if self.halt or not self.in_use or self.position < self._behind_until:
-                        raise self._unavailable()
-                    await self._progress.wait(position)
-                if history.origin.position < self._log_start:
+            while (history := self.history) is None or history.ledger.position < position:
+                # Don't hold every request up for a ledger that is known to be far behind.
+                if self.halt or not self.in_use or self.position < self._behind_until:
+                    raise self._unavailable()
+                await self._progress.wait_until(position, deadline)
+            if history.origin.position < self._log_start:
+                async with asyncio.timeout(deadline - now()):
                     await asyncio.shield(spawn(self._move_origin(history)))
         except TimeoutError:
             self._behind_until = position

@@ -154,7 +154,7 @@ class Poll:
             if seat is not None and seat.is_taken and seat.follower.position == seat.position:
                 counted += len(fetched.records[0]) if fetched.records and seat.follower.is_remapped else 0
                 self._deliver(seat, fetched)
-        metrics.fetched_bytes.inc(counted)
+        metrics.fetched_bytes.value += counted
 
     def _deliver(self, seat: _Seat, fetched: Fetched) -> None:
         follower = seat.follower

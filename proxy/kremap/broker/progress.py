@@ -2,6 +2,8 @@
 
 import asyncio
 
+from kremap.broker.tasks import now
+
 
 class Progress:
     def __init__(self) -> None:
@@ -12,6 +14,17 @@ class Progress:
         future = asyncio.get_running_loop().create_future()
         self._waiters = [*self._unfinished(), (position, future)]
         return future
+
+    async def wait_until(self, position: int, deadline: float) -> None:
+        """As `wait`, or raises `TimeoutError`. It costs far less than `asyncio.timeout` around that."""
+        if (seconds := deadline - now()) <= 0:
+            raise TimeoutError
+        future = self.wait(position)
+        timer = future.get_loop().call_later(seconds, _time_out, future)
+        try:
+            await future
+        finally:
+            timer.cancel()
 
     def advance(self, position: float) -> None:
         for wanted, future in self._waiters:
@@ -25,3 +38,8 @@ class Progress:
 
     def _unfinished(self) -> list[tuple[int, asyncio.Future[None]]]:
         return [waiter for waiter in self._waiters if not waiter[1].done()]
+
+
+def _time_out(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_exception(TimeoutError())

@@ -26,9 +26,10 @@ cdef class Reading:
     @cython.locals(cursor=Cursor, batches=list, traffic=Traffic, placed=Placed, first_served=Py_ssize_t)
     cpdef account(self)
     cdef bint _is_full(self) except -1
+    cdef list _doubtful(self, dict lanes, dict faults)
     @cython.locals(cursor=Cursor, counters=dict)
-    cdef bint _in_doubt(self, Partition partition, list cursors) except -1
-    @cython.locals(partition=Partition, cursors=list, cursor=Cursor, has_room=bint, is_open=bint)
+    cdef bint _in_doubt(self, Partition partition, cursors) except -1
+    @cython.locals(partition=Partition, cursor=Cursor, has_room=bint, is_open=bint)
     cdef dict _serve(self, dict lanes, dict loaded)
     cdef bint _answer(self, Cursor cursor, Partition partition, Block loaded, bint has_room) except -1
     @cython.locals(

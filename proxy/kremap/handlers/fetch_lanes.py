@@ -1,7 +1,7 @@
 """One look at the lanes of a fetch session that may have news."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice
 
 from kremap.broker.cache import Cache
@@ -25,7 +25,7 @@ _LOADS_AT_ONCE = 16
 _LOADING_SECONDS = 0.25  # after this, what is at hand goes out without the lanes that are still missing
 _NOT_READY = Fault(ErrorCode.not_leader_or_follower)
 
-Lanes = dict[Partition, list[Cursor]]
+Lanes = dict[Partition, Collection[Cursor]]
 
 
 class Reading:
@@ -79,10 +79,10 @@ class Reading:
                     first_served += 0 if placed.served else len(placed.data)
                     placed.served = True
         if self._served:
-            metrics.cache_hits.inc(self._hits)
-            metrics.wanted_bytes.inc(first_served)
-            metrics.partitions_remapped.inc(len(self._served))
-            metrics.offsets_translated.inc(len(self._served))
+            metrics.cache_hits.value += self._hits
+            metrics.wanted_bytes.value += first_served
+            metrics.partitions_remapped.value += len(self._served)
+            metrics.offsets_translated.value += len(self._served)
 
     def read_ahead(self) -> None:
         """While the client works on this response, loads the blocks for the next two.
@@ -129,20 +129,17 @@ class Reading:
         for cursor in session.cursors() if denied else ():
             if cursor.partition and cursor.partition.topic in denied:
                 cursor.wake()
-        faults = {each: denied[each.topic] for each in session.stirred if each.topic in denied}
-        lanes = {partition: list(cursors) for partition, cursors in session.stirred.items()}
-        doubtful = [
-            each for each, cursors in lanes.items() if each not in faults and self._in_doubt(each, cursors)
-        ]
-        if doubtful:
+        lanes: Lanes = dict(session.stirred)
+        faults = {each: denied[each.topic] for each in lanes if each.topic in denied} if denied else {}
+        if doubtful := self._doubtful(lanes, faults):
             faults |= await gate.barrier(doubtful)
+            for partition in lanes.keys() - doubtful - faults.keys():
+                if not gate.is_open(partition):  # it was when asked: the next look runs a barrier
+                    del lanes[partition]
+                    session.stir()
         for partition, fault in faults.items():
             for cursor in lanes.pop(partition):
                 self._fail(cursor, fault)
-        for partition in lanes.keys() - doubtful:
-            if not gate.is_open(partition):  # it was when asked: the next look runs a barrier
-                del lanes[partition]
-                session.stir()
         return lanes
 
     def _in_request_order(self, lanes: Lanes) -> Lanes:
@@ -153,16 +150,24 @@ class Reading:
         pairs = [
             (each.partition, each) for each in dict.fromkeys(listed) if each in stirred and each.partition
         ]
-        return grouped(sorted(pairs, key=lambda pair: not _has_more(*pair)))
+        return dict(grouped(sorted(pairs, key=lambda pair: not _has_more(*pair))))
 
-    def _in_doubt(self, partition: Partition, cursors: list[Cursor]) -> bool:
+    def _doubtful(self, lanes: Lanes, faults: dict[Partition, Fault]) -> list[Partition]:
+        return [
+            each for each, cursors in lanes.items() if each not in faults and self._in_doubt(each, cursors)
+        ]
+
+    def _in_doubt(self, partition: Partition, cursors: Collection[Cursor]) -> bool:
         """Whether the client may know more than the ledger does."""
         if not self._gate.is_open(partition):
             return True
+        if self._session.checked.get(partition) == partition.generation:
+            return False
         epoch, counters = self._gate.leader_epoch(partition), partition.loaded.ledger.counters
         for cursor in cursors:  # as a loop, it compiles to far less
             if cursor.wanted.leader_epoch > epoch or cursor.wanted.offset > counters.get(cursor.lane, 0):
                 return True
+        self._session.checked[partition] = partition.generation
         return False
 
     def _serve(self, lanes: Lanes, loaded: dict[Partition, Block]) -> Lanes:
@@ -174,7 +179,8 @@ class Reading:
                 break  # an incremental response needn't name the others
             is_open = self._gate.is_open(partition)
             epoch, block = self._gate.leader_epoch(partition) if is_open else -1, loaded.get(partition)
-            for cursor in cursors:
+            unserved = []
+            for cursor in list(cursors):  # a lane that is calmed leaves them
                 if self.has_errors and cursor in self.answers and self.answers[cursor].error:
                     continue
                 if not is_open:
@@ -184,7 +190,9 @@ class Reading:
                 ):
                     self._fail(cursor, fault)
                 elif not self._answer(cursor, partition, block, has_room):
-                    missing.setdefault(partition, []).append(cursor)
+                    unserved.append(cursor)
+            if unserved:
+                missing[partition] = unserved
         return missing
 
     def _answer(self, cursor: Cursor, partition: Partition, loaded: Block | None, has_room: bool) -> bool:
@@ -245,7 +253,7 @@ class Reading:
             self._served.append((cursor, taken))
         return records
 
-    async def _load(self, partition: Partition, cursors: list[Cursor]) -> Block | None:
+    async def _load(self, partition: Partition, cursors: Collection[Cursor]) -> Block | None:
         """Reads the block for the lane that is furthest behind, which the others will likely need too."""
         cursor, block_bytes = _furthest_behind(partition, cursors), self._block_bytes(partition, len(cursors))
         try:

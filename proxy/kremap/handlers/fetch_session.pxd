@@ -21,7 +21,7 @@ cdef class Cursor:
 @cython.final
 cdef class Session:
     cdef readonly object id
-    cdef readonly dict topics, routes, stirred, others
+    cdef readonly dict topics, routes, stirred, others, checked
     cdef public bint has_news
     cdef readonly bint is_ending
     cdef object _waiter, _epoch

@@ -53,8 +53,10 @@ class Cursor:
         if old := self.partition:
             old.unwatch(self.lane, self)
             self.session.calm(self)
+            self.session.checked.pop(old, None)
         self.partition, self.reported = partition, None
         if partition:
+            self.session.checked.pop(partition, None)
             self.session.others.pop(self, None)
             partition.watch(self.lane, self)
             self.wake()
@@ -70,6 +72,8 @@ class Session:
         # Both are ordered sets. Lanes are kept by physical partition, to be served from the same blocks.
         self.stirred: dict[Partition, dict[Cursor, None]] = {}  # the lanes to look at, next first
         self.others: dict[Cursor, None] = {}  # what is no lane: it passes through, or is an error
+        # Where no lane asks for more than the ledger knows, and the partition's generation when that was seen.
+        self.checked: dict[Partition, int] = {}
         self.has_news = False  # since the last look
         self._waiter: asyncio.Future[None] | None = None
         self.is_ending = False  # the connection is, so no fetch should wait
@@ -187,6 +191,8 @@ class Session:
                 self.others[cursor] = None
             elif cursor.wanted != wanted:
                 cursor.wanted, cursor.expected = wanted, wanted.offset
+                if cursor.partition:
+                    self.checked.pop(cursor.partition, None)
                 cursor.wake()
 
     def _drop(self, key: TopicKey, index: int) -> None:

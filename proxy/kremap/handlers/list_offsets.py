@@ -163,7 +163,7 @@ async def _answer_all(
     gate = call.client.gate
     by_partition = requests.grouped((question.partition, question) for question in questions)
     faults = await gate.barrier(by_partition) if questions else {}
-    metrics.offsets_translated.inc(len(questions))
+    metrics.offsets_translated.value += len(questions)
 
     async def answer_lanes(partition: Partition) -> None:
         for question in by_partition[partition]:

@@ -144,7 +144,7 @@ class _Commit:
             async with self.call.client.in_time():
                 missed = await lease.missed()
             self._errors |= {where: _PAUSED.error for where in self._errors if where[0] in missed}
-        metrics.offsets_translated.inc(len(self.lanes))
+        metrics.offsets_translated.value += len(self.lanes)
         rows = grouped(
             (key, {"partition_index": index, "error_code": error})
             for (key, index), error in self._errors.items()

@@ -59,7 +59,7 @@ async def handle_produce(client: Client, request: Request) -> Pending:
             answers.append((key, submission.admit(route, partitions)))
 
     if submission.writes:
-        metrics.partitions_remapped.inc(len(submission.writes))
+        metrics.partitions_remapped.value += len(submission.writes)
         client.writer.submit(submission)
     relay = None
     if relayed:
@@ -100,7 +100,7 @@ async def _respond(
 ) -> Body | None:
     if submission.writes:
         await submission.done
-        metrics.offsets_translated.inc(len(submission.writes))
+        metrics.offsets_translated.value += len(submission.writes)
     failed = [(key, outcome) for key, outcomes in topics for outcome in outcomes if outcome.error]
     for key, outcome in failed:
         client.report(request, outcome.error, outcome.message, routes[key], outcome.partition)

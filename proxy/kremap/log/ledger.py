@@ -320,7 +320,7 @@ class Ledger:
 
 def _key_of(record: RawRecord) -> Key | None:
     """None if it is malformed."""
-    key = bytes(record[2] or b"")
+    key = b"" if record[2] is None else record[2].tobytes()
     return entry.decode_key(key) if entry.is_entry(key) else _NO_ENTRY
 
 

@@ -96,7 +96,8 @@ class Channel(Link):
     def answer(self, size: int, response: Sequence[Buffer] | None, batches: int = 0) -> None:
         """Sends the response, if there is one, to a frame of this size and with so many batches."""
         if response is not None:
-            metrics.bytes_sent.inc(sent := self.write(response))
+            sent = self.write(response)
+            metrics.bytes_sent.value += sent
             if not self._writable.is_set():
                 self._unsent += sent
                 self._cache.hold(sent)
@@ -150,7 +151,7 @@ class Channel(Link):
         self._adjust_reading()
 
     def frame_received(self, frame: memoryview) -> None:
-        metrics.bytes_received.inc(len(frame) + INT32.size)
+        metrics.bytes_received.value += len(frame) + INT32.size
         if self._awaits_budget:  # TLS had decrypted the rest already
             self._cache.withdraw(self._budget_granted)
             self._cache.hold(_charge(len(frame)))

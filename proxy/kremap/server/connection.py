@@ -168,7 +168,7 @@ class ClientConnection(Channel):
         if not client.backend.store.in_touch:
             raise Unreachable("the proxy has lost touch with its state topic")
         taken, client.upstream.client_id = _Taken(request, size, now()), request.client_id
-        metrics.of_api(request.api.label)[0].inc()
+        metrics.requests.values[request.api.label] += 1
         if self._logs_requests:
             log.debug(
                 "request",
@@ -212,7 +212,7 @@ class ClientConnection(Channel):
     def _respond(self, taken: _Taken, body: Body | None) -> None:
         request = taken.request
         self.answer(taken.size, None if body is None else encode_response_frame(request, body), taken.batches)
-        metrics.of_api(request.api.label)[1].observe(now() - taken.began)
+        metrics.request_duration.observe(request.api.label, now() - taken.began)
         request.body = _NO_BODY  # the last request is kept, but its payload needn't be
 
     def _log_closing(self, error: Exception, request: Request | None) -> None:

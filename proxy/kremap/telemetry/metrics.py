@@ -1,9 +1,9 @@
 """The metrics that are counted as things happen. `server.collector` has those that are read off the state."""
 
-from functools import cache
-
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
 from prometheus_client.metrics import disable_created_metrics
+
+from kremap.telemetry.tallies import Durations, Tallies, Tally
 
 PREFIX = "kafka_proxy_"
 
@@ -12,31 +12,30 @@ REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
 
-def _counter(name: str, meaning: str, *labels: str) -> Counter:
-    return Counter(PREFIX + name, meaning, labels, registry=REGISTRY)
+def _counter(name: str, meaning: str) -> Tally:
+    REGISTRY.register(tally := Tally(PREFIX + name, meaning))
+    return tally
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
     return Gauge(PREFIX + name, meaning, registry=REGISTRY)
 
 
-requests = _counter("requests", "Requests from clients.", "api_key")
-request_errors = _counter("requests_errors", "Errors that the proxy answered.", "api_key", "error_type")
-request_duration = Histogram(
+requests = Tallies(PREFIX + "requests", "Requests from clients.", "api_key")
+request_duration = Durations(
     PREFIX + "request_duration_seconds",
     "From a request's turn to its response.",
-    ["api_key"],
-    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
+    "api_key",
+    (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10),
+)
+REGISTRY.register(requests)
+REGISTRY.register(request_duration)
+request_errors = Counter(
+    PREFIX + "requests_errors",
+    "Errors that the proxy answered.",
+    ["api_key", "error_type"],
     registry=REGISTRY,
 )
-
-
-@cache
-def of_api(label: str) -> tuple[Counter, Histogram]:
-    """Its count and its durations. Looking them up by label is slow."""
-    return requests.labels(label), request_duration.labels(label)
-
-
 client_connections = _gauge("active_client_connections", "Open connections from clients.")
 broker_connections = _gauge("active_broker_connections", "Open connections to brokers.")
 partitions_remapped = _counter("partitions_remapped", "Virtual partitions mapped in Produce and Fetch.")

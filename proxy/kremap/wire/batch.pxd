@@ -1,8 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from kremap.wire.primitives cimport Writer, integer_at, varint_size
+from kremap.wire.primitives cimport Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk cimport split_records
+
+cdef long long _CRC_BITS
 
 
 @cython.final

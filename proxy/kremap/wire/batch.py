@@ -8,7 +8,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from kremap.wire.compression import inflate
-from kremap.wire.primitives import INT64_MAX, Buffer, Writer, integer_at, varint_size
+from kremap.wire.primitives import INT64_MAX, Buffer, Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk import RawRecord, split_records
 
 MAGIC = 2
@@ -28,6 +28,7 @@ _UNCHECKED = Struct(">qiibI")
 _CHECKED = Struct(">hiqqqhii")
 _MARKER_KEY = Struct(">hh")
 _COMMIT = 1
+_CRC_BITS = 0xFFFF_FFFF
 _INT64_MIN = -INT64_MAX - 1
 _JOIN_BELOW = 2048  # bytes per record: one copy then costs less than a CRC of each part
 
@@ -79,12 +80,13 @@ ANONYMOUS = Stamp()
 
 
 def read_header(batch: Buffer) -> Header:
-    data, header = bytes(batch[:HEADER_BYTES]), Header.__new__(Header)
+    data, header = as_bytes(batch[:HEADER_BYTES]), Header.__new__(Header)
     header.base_offset = integer_at(data, 0, 8)
     header.length = integer_at(data, 8, 4)
     header.leader_epoch = integer_at(data, 12, 4)
     header.magic = integer_at(data, 16, 1)
-    header.crc = integer_at(data, 17, 4) & 0xFFFF_FFFF
+    header.crc = integer_at(data, 17, 4)
+    header.crc &= _CRC_BITS
     header.attributes = integer_at(data, 21, 2)
     header.last_offset_delta = integer_at(data, 23, 4)
     header.base_timestamp = integer_at(data, 27, 8)

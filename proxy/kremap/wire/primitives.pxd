@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 @cython.locals(value=int64_t, index=Py_ssize_t)
 cpdef int64_t integer_at(bytes data, Py_ssize_t at, int width) except? -2
+cpdef bytes as_bytes(data)
 
 
 @cython.final

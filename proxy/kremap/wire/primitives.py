@@ -36,6 +36,11 @@ def integer_at(data: bytes, at: int, width: int) -> int:
     return value
 
 
+def as_bytes(data: Buffer) -> bytes:
+    """`bytes(data)`, which is several times slower for a view."""
+    return data.tobytes() if isinstance(data, memoryview) else bytes(data)
+
+
 def uvarint(value: int) -> bytes:
     writer = Writer(flexible=True)
     writer.put_uvarint(value)

@@ -30,7 +30,7 @@ cdef class Reading:
     @cython.locals(cursor=Cursor, counters=dict)
     cdef bint _in_doubt(self, Partition partition, cursors) except -1
     @cython.locals(partition=Partition, cursor=Cursor, has_room=bint, is_open=bint)
-    cdef dict _serve(self, dict lanes, dict loaded)
+    cdef dict _serve(self, line, dict loaded)
     cdef bint _answer(self, Cursor cursor, Partition partition, Block loaded, bint has_room) except -1
     @cython.locals(
         block=Block, placed=Placed, room=Py_ssize_t, is_aborted=bint, follows_aborted=bint

@@ -1,6 +1,7 @@
 """One look at the lanes of a fetch session that may have news."""
 
 import asyncio
+from collections import deque
 from collections.abc import Collection, Iterable
 from itertools import islice
 
@@ -53,8 +54,8 @@ class Reading:
         lanes = await self._admit()
         if self._request.session_epoch <= OPEN_SESSION and self._request.max_bytes <= self._enough:
             lanes = self._in_request_order(lanes)
-        missing = self._serve(lanes, {})
-        began = now()
+        line, began = deque(lanes.items()), now()
+        missing = self._serve(line, {})
         while missing and not self._is_full() and not (self.size and now() - began > _LOADING_SECONDS):
             chosen = dict(islice(missing.items(), self._loads_that_fit(missing)))
             held = self.size + sum([self._block_bytes(each, len(chosen[each])) for each in chosen])
@@ -63,8 +64,9 @@ class Reading:
                 loaded = await asyncio.gather(*(self._load(*item) for item in chosen.items()))
             finally:
                 self._cache.loading -= held
+            line.extendleft(reversed(missing.items()))
             missing = self._serve(
-                missing, {each: block for each, block in zip(chosen, loaded, strict=True) if block}
+                line, {each: block for each, block in zip(chosen, loaded, strict=True) if block}
             )
 
     def account(self) -> None:
@@ -170,13 +172,22 @@ class Reading:
         self._session.checked[partition] = partition.generation
         return False
 
-    def _serve(self, lanes: Lanes, loaded: dict[Partition, Block]) -> Lanes:
-        """Answers the lanes that it can from memory, and returns those whose next batch is not there."""
+    def _serve(
+        self, line: deque[tuple[Partition, Collection[Cursor]]], loaded: dict[Partition, Block]
+    ) -> Lanes:
+        """Answers the lanes that it can from memory, and returns those whose next batch is not there.
+
+        An incremental response needn't name every lane. So once it is full, or the missing blocks are as
+        many as will be loaded at once, the rest stay in the line.
+        """
         missing: Lanes = {}
-        for partition, cursors in lanes.items():
+        while line:
             has_room = not self._is_full()
-            if not has_room and self._request.session_epoch > OPEN_SESSION:
-                break  # an incremental response needn't name the others
+            if self._request.session_epoch > OPEN_SESSION and (
+                not has_room or (missing and len(missing) >= self._loads_that_fit(missing))
+            ):
+                break
+            partition, cursors = line.popleft()
             is_open = self._gate.is_open(partition)
             epoch, block = self._gate.leader_epoch(partition) if is_open else -1, loaded.get(partition)
             unserved = []

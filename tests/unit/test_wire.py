@@ -194,15 +194,18 @@ def test_fetch_responses(version, data):
 @pytest.mark.parametrize("version", Api.METADATA.versions)
 def test_a_metadata_response_lists_each_row_under_the_indexes_of_its_lanes(version):
     rows = [{"partition_index": index, "leader_id": 7 + index, "replica_nodes": [1, 2]} for index in (1, 0)]
-    lanes = [range(1, 300, 2), range(0, 300, 2)]
     topics = [{"name": name, "partitions": rows, "topic_authorized_operations": 5} for name in "ab"]
-    expanded = [rows[1 - index % 2] | {"partition_index": index} for index in range(300)]
     response = {"brokers": [{"host": "h"}], "cluster_authorized_operations": 9, "error_code": 3}
-    ours = metadata.encode_response(
-        version, response, [metadata.Listed(topics[0], lanes), metadata.Listed(topics[1])]
-    )
-    theirs = response | {"topics": [topics[0] | {"partitions": expanded}, topics[1]]}
-    assert b"".join(ours) == messages.encode_response(Api.METADATA, version, theirs)
+    encoded = messages.encode_response(Api.METADATA, version, {"topics": topics})
+    remapped, other = messages.decode_response(Api.METADATA, version, encoded).topics
+    for count in (300, 300, 400):  # remembered, and then grown
+        lanes = [range(1, count, 2), range(0, count, 2)]
+        ours = metadata.encode_response(
+            version, response, [metadata.Listed(remapped, lanes), metadata.Listed(other)]
+        )
+        expanded = [rows[1 - index % 2] | {"partition_index": index} for index in range(count)]
+        theirs = response | {"topics": [topics[0] | {"partitions": expanded}, topics[1]]}
+        assert b"".join(ours) == messages.encode_response(Api.METADATA, version, theirs)
 
 
 @pytest.mark.parametrize("version", [4, 12])

@@ -53,6 +53,10 @@ def explain(error: Exception) -> str:
     return str(error) or "it closed the connection; does it speak this security protocol?"
 
 
+def versions_in(greeting: Message) -> dict[int, range]:
+    return {api.api_key: range(api.min_version, api.max_version + 1) for api in greeting.api_keys}
+
+
 class Connection(Link):
     greeting: Message  # the broker's ApiVersions response, which it gives only once before SASL
     _credentials: Credentials
@@ -202,9 +206,7 @@ class Connection(Link):
             self.greeting = messages.decode_response(Api.API_VERSIONS, _HANDSHAKE_VERSION, body)
         except BadFrame as error:
             raise Unreachable(f"{self.address}: {error}") from None
-        self.versions = {
-            api.api_key: range(api.min_version, api.max_version + 1) for api in self.greeting.api_keys
-        }
+        self.versions = versions_in(self.greeting)
 
     async def _log_in(self, credentials: Credentials) -> None:
         conversation, began = await credentials.conversation(), self._loop.time()

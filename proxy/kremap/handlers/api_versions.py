@@ -1,37 +1,49 @@
 """ApiVersions: the versions that both the proxy and the broker handle, and the broker's features."""
 
+from functools import lru_cache
+
+from kremap.broker.connection import versions_in
 from kremap.handlers.client import Client
 from kremap.handlers.declare import HANDLERS, Body, Handler, declare
 from kremap.wire import messages
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.frames import Request
+from kremap.wire.messages import Message
+
+_REMEMBERED_ANSWERS = 16
 
 
 def offered(client: Client, api: Api) -> range:
-    handler, theirs = HANDLERS.get(api), client.upstream.versions.get(api, range(0))
+    return _shared(api, client.upstream.versions.get(api, range(0)))
+
+
+def _shared(api: Api, theirs: range) -> range:
+    handler = HANDLERS.get(api)
     if handler is None or handler.handle is None:
         return range(0)
     return range(max(handler.versions.start, theirs.start), min(handler.versions.stop, theirs.stop))
 
 
-def _row(client: Client, api: Api) -> dict[str, int]:
-    versions = offered(client, api)
+def _row(api: Api, versions: range) -> dict[str, int]:
     # librdkafka from before 2025 compresses only if Produce is offered from version 0 (librdkafka#4956).
     lowest = 0 if api is Api.PRODUCE else versions[0]
     return {"api_key": api.value, "min_version": lowest, "max_version": versions[-1]}
 
 
+@lru_cache(_REMEMBERED_ANSWERS)
+def _answer(version: int, greeting: Message) -> bytes:
+    theirs = versions_in(greeting)
+    rows = [_row(api, ours) for api in sorted(HANDLERS) if (ours := _shared(api, theirs.get(api, range(0))))]
+    return messages.encode_response(Api.API_VERSIONS, version, messages.revise(greeting, api_keys=rows))
+
+
 async def handle_api_versions(client: Client, request: Request) -> Body:
-    api = Api.API_VERSIONS
-    if request.version not in offered(
-        client, api
-    ):  # KIP-511: the client reads this as version 0, and retries
-        refusal = {"error_code": ErrorCode.unsupported_version, "api_keys": [_row(client, api)]}
+    api, versions = Api.API_VERSIONS, offered(client, Api.API_VERSIONS)
+    if request.version not in versions:  # KIP-511: the client reads this as version 0, and retries
+        refusal = {"error_code": ErrorCode.unsupported_version, "api_keys": [_row(api, versions)]}
         return [messages.encode_response(api, 0, refusal)]
-    rows = [_row(client, each) for each in sorted(HANDLERS) if offered(client, each)]
-    response = messages.revise(client.upstream.greeting, api_keys=rows)
-    return [messages.encode_response(api, request.version, response)]
+    return [_answer(request.version, client.upstream.greeting)]
 
 
 declare(

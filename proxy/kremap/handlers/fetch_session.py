@@ -72,7 +72,7 @@ class Session:
         # Both are ordered sets. Lanes are kept by physical partition, to be served from the same blocks.
         self.stirred: dict[Partition, dict[Cursor, None]] = {}  # the lanes to look at, next first
         self.others: dict[Cursor, None] = {}  # what is no lane: it passes through, or is an error
-        # Where no lane asks for more than the ledger knows, and the partition's generation when that was seen.
+        # Where no lane asks for more than the ledger knows, with the generation in which that was seen.
         self.checked: dict[Partition, int] = {}
         self.has_news = False  # since the last look
         self._waiter: asyncio.Future[None] | None = None

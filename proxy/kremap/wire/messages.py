@@ -7,6 +7,7 @@ version. Fields that the version lacks are dropped, and those left out take thei
 
 import io
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from kio.index import load_request_schema, load_response_schema
@@ -23,6 +24,8 @@ from kremap.wire.screen import screened
 Message = Any
 
 _ERROR_CODES = {int(code): code for code in ErrorCode}
+_REMEMBERED_BYTES = 32 * 1024
+_REMEMBERED_RESPONSES = 16
 
 
 def decode_request(api: Api, version: int, body: Buffer) -> Message:
@@ -30,7 +33,10 @@ def decode_request(api: Api, version: int, body: Buffer) -> Message:
 
 
 def decode_response(api: Api, version: int, body: Buffer) -> Message:
-    return _decode(with_plain_times(load_response_schema(api, version)), body)
+    schema = with_plain_times(load_response_schema(api, version))
+    if api in (Api.METADATA, Api.API_VERSIONS) and len(body) <= _REMEMBERED_BYTES:
+        return _decode_again(schema, bytes(body))
+    return _decode(schema, body)
 
 
 def encode_request(api: Api, version: int, message: Message) -> bytes:
@@ -86,3 +92,7 @@ def _decode(schema: Any, body: Buffer) -> Message:
         return entity_reader(schema)(screened(schema, body), 0)[0]
     except (BadFrame, SerialError, KeyError, ValueError, OverflowError) as error:
         raise BadFrame(f"not a {schema.__name__}: {error}") from None
+
+
+# A broker gives every new connection the same versions and metadata, and `kio`'s messages can't be changed.
+_decode_again = lru_cache(_REMEMBERED_RESPONSES)(_decode)

@@ -2,24 +2,37 @@
 
 import json
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 
 import click
 
-from bench import limits, report, tail, throughput
-from bench.clients import java_client, librdkafka_client
+from bench import limits, report, scale, tail, throughput
+from bench.clients import java_client, lean_client, librdkafka_client
+from bench.meters import cores_awake
 from bench.site import Site
+
+_CLIENTS = {
+    "java": java_client,
+    "other java": java_client,
+    "librdkafka": librdkafka_client,
+    "lean": lean_client,
+}
 
 
 def _benchmarks(turns):
     """Name, brokers, and a function of a site and the clients."""
 
-    def of_case(case, site, clients):
-        return throughput.run(case, site, clients[case.client], turns)
+    def of_case(run, case, site, clients):
+        with nullcontext() if case.may_halt else cores_awake():
+            return run(case, site, clients[case.client], turns)
 
-    listed = [(case.name, case.brokers, partial(of_case, case)) for case in throughput.CASES]
+    listed = [
+        (case.name, case.brokers, partial(of_case, module.run, case))
+        for module in (throughput, scale)
+        for case in module.CASES
+    ]
     others = {
         "latency, 100 on 10": lambda site, clients: tail.latency(site, clients["java"], turns, 100),
         "latency, 1,000 on 100": lambda site, clients: tail.latency(site, clients["java"], turns, 1000),
@@ -31,7 +44,7 @@ def _benchmarks(turns):
         "50,000 on 100": lambda site, clients: limits.many_lanes(site, clients["java"]),
         "idle, 10,000 on 200": lambda site, clients: limits.idle(site, clients["java"], 10_000, 50),
     }
-    return listed + [(name, 1, run) for name, run in others.items()]
+    return listed + [(name, 1, cores_awake()(run)) for name, run in others.items()]
 
 
 @click.command(help=__doc__)
@@ -49,8 +62,7 @@ def main(names, turns, out):
     for brokers in sorted({count for _, count, _ in chosen}):
         with ExitStack() as stack:
             site = stack.enter_context(Site(brokers))
-            starts = {"java": java_client, "other java": java_client, "librdkafka": librdkafka_client}
-            clients = {name: stack.enter_context(start()) for name, start in starts.items()}
+            clients = {name: stack.enter_context(start()) for name, start in _CLIENTS.items()}
             throughput.warm_up(site, clients["java"])
             for name, _, run in (each for each in chosen if each[1] == brokers):
                 results[name] = run(site, clients)

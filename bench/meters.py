@@ -1,6 +1,9 @@
 """What is read off the processes, and how turns are taken and summed up."""
 
+import os
 import statistics
+import subprocess
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -21,6 +24,21 @@ def peak_megabytes(process_id):
     """The most that the process has had resident."""
     fields = dict(line.split(":") for line in Path(f"/proc/{process_id}/status").read_text().splitlines())
     return round(int(fields["VmHWM"].split()[0]) * 1024 / MB)
+
+
+@contextmanager
+def cores_awake():
+    """Gives each core a loop to run whenever nothing else wants it, as Linux's `idle=poll` would.
+
+    A virtual core that halts goes back to the host, which can take milliseconds to return it.
+    """
+    with ExitStack() as stack:
+        for core in os.sched_getaffinity(0):
+            loop = stack.enter_context(subprocess.Popen(["sh", "-c", "while kill -0 $PPID; do :; done"]))
+            stack.callback(loop.kill)
+            os.sched_setaffinity(loop.pid, {core})
+            os.sched_setscheduler(loop.pid, os.SCHED_IDLE, os.sched_param(0))
+        yield
 
 
 def in_turns(sides, turns, measure):

@@ -27,6 +27,7 @@ def tables(results):
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
     floors = {
         name: {key: result[key]["haproxy"] for key in ("write MB/s", "read MB/s")}
+        | {"s/GB": result["HAProxy s/GB"]}
         for name, result in cases.items()
         if "haproxy" in result["write MB/s"]
     }
@@ -38,10 +39,8 @@ def tables(results):
 def _row(name, result):
     cells = [name]
     for speeds in (result["write MB/s"], result["read MB/s"]):
-        rivals = [shown(speeds["direct"]), f"{_ratio(speeds):.2f}"] if "direct" in speeds else ["", ""]
-        cells += [shown(speeds["kremap"]), *rivals]
-    broker = result["broker s/GB"]
-    broker = f"{broker['kremap']} ({broker['direct']})" if "direct" in broker else broker["kremap"]
+        cells += [shown(speeds["kremap"]), shown(speeds["direct"]), f"{_ratio(speeds):.2f}"]
+    broker = "{kremap} ({direct})".format_map(result["broker s/GB"])
     return [*cells, result["proxy s/GB"], broker, result["proxy MB"], result["replay bytes"]]
 
 
@@ -50,7 +49,7 @@ def _ratio(speeds):
 
 
 def chart(results, file):
-    cases = {name: result for name, result in results.items() if "direct" in result.get("write MB/s", {})}
+    cases = {name: result for name, result in results.items() if "write MB/s" in result}
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "kremap", "font.size": 9}
     figure, panels = plt.subplots(1, 2, figsize=(8, 1 + 0.24 * len(cases)), sharey=True, layout="constrained")
     for panel, action in zip(panels, ("write", "read"), strict=True):

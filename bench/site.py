@@ -39,7 +39,7 @@ class Site:
             self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self._identity = Authority(self._directory / "authority").issue("server")
             self.kafka = stack.enter_context(self._kafka())
-            stack.enter_context(self._haproxy())
+            self.haproxy = stack.enter_context(self._haproxy())
             self._stack = stack.pop_all()
         return self
 
@@ -94,6 +94,7 @@ class Site:
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore,
             "log.segment.delete.delay.ms": 0,
+            "log.retention.ms": -1,  # ready-made batches have an old timestamp
         }
         listeners = [
             Listener("SECURE", self._secure, self._secure, "SSL"),
@@ -115,6 +116,6 @@ class Site:
         config.write_text("\n".join(lines) + "\n")
         with subprocess.Popen([haproxy(), "-q", "-db", "-f", config]) as process:
             try:
-                yield
+                yield process
             finally:
                 process.kill()

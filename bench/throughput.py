@@ -22,13 +22,14 @@ class Case:
     settings: dict = field(default_factory=dict)
     job: dict = field(default_factory=dict)
     is_headline: bool = False  # the others take half as many turns
-    rivals: tuple = ("direct",)
+    with_haproxy: bool = False
+    may_halt: bool = False  # the cores, when they are idle
+
+    def turns_of(self, asked):
+        return asked if self.is_headline else (asked + 1) // 2
 
 
 _MAX_READ_MB = 600  # from the log's start, in each turn
-
-# So that a batch for each of many partitions fits the producer's memory, and is full when it is sent.
-_SMALL_BATCHES = {"batch.size": 2200, "buffer.memory": 2**28, "linger.ms": 1000}
 
 # At its default of 32 MB, Java's producer can run out of buffers, and then sends a record or two per batch.
 _AMPLE_BUFFER = {"buffer.memory": 2**27}
@@ -36,7 +37,8 @@ _AMPLE_BUFFER = {"buffer.memory": 2**27}
 CASES = [
     # A producer starts with 32 MB of empty buffers, so only turns far longer than that show a steady rate.
     Case("base", megabytes=300, is_headline=True),
-    Case("beside HAProxy", rivals=("direct", "haproxy")),
+    Case("cores that halt", megabytes=300, may_halt=True),
+    Case("beside HAProxy", with_haproxy=True, megabytes=200),
     Case("unkeyed", keyed=False, megabytes=150),
     Case("100 B", size=100, megabytes=60),
     Case("100 B, unkeyed", size=100, keyed=False),
@@ -52,15 +54,6 @@ CASES = [
     Case("librdkafka", client="librdkafka"),
     Case("librdkafka, unkeyed, lz4", client="librdkafka", keyed=False, settings={"compression.type": "lz4"}),
     Case("transactions of 5,000", job={"per_transaction": 5000}, megabytes=50),
-    Case("1,000 on 100, batches of 2 kB", settings=_SMALL_BATCHES, megabytes=40, rivals=()),
-    Case(
-        "10,000 on 200, batches of 2 kB",
-        partitions=10_000,
-        ratio=50,
-        settings=_SMALL_BATCHES,
-        megabytes=40,
-        rivals=(),
-    ),
     Case("3 brokers, 3 replicas", brokers=3, megabytes=60, is_headline=True),
     Case("3 brokers, 128 MB of buffer", brokers=3, megabytes=200, settings=_AMPLE_BUFFER),
 ]
@@ -71,34 +64,35 @@ def warm_up(site, java):
     with site.topic(1000) as real, site.topic(1000, 10) as remapped, site.proxy() as proxy:
         for side in [site.direct(real), site.through(proxy, remapped)] * 2:
             for action in ("write", "read"):
-                _turn(CASES[0], site, java, proxy, side, action, 300_000)
+                turn(CASES[0], site, java, proxy, side, action, 300_000)
 
 
 def run(case, site, driver, turns):
-    turns = turns if case.is_headline else (turns + 1) // 2
+    turns = case.turns_of(turns)
     with ExitStack() as stack:
         remapped = stack.enter_context(site.topic(case.partitions, case.ratio))
-        real = stack.enter_context(site.topic(case.partitions)) if case.rivals else None
+        real = stack.enter_context(site.topic(case.partitions))
         proxy = stack.enter_context(site.proxy(tls=case.tls))
-        sides = [site.through(proxy, remapped, tls=case.tls)]
-        if "direct" in case.rivals:
-            sides.append(site.direct(real, tls=case.tls))
-        if "haproxy" in case.rivals:
+        sides = [site.through(proxy, remapped, tls=case.tls), site.direct(real, tls=case.tls)]
+        if case.with_haproxy:
             sides.append(site.floor(stack.enter_context(site.topic(case.partitions))))
         records = case.megabytes * MB // case.size // case.clients * case.clients
 
         def measure(action, count):
-            return in_turns(sides, turns, lambda side: _turn(case, site, driver, proxy, side, action, count))
+            return in_turns(sides, turns, lambda side: turn(case, site, driver, proxy, side, action, count))
 
         writes, written = measure("write", records), records * (turns + 1)
         read = min(written, _MAX_READ_MB * MB // case.size)
         reads, log_bytes = measure("read", read), site.stored_bytes(remapped)
         sent = statistics.median(each["sent"] for each in reads["kremap"])
         return {
-            "write MB/s": _each(writes, "speed"),
-            "read MB/s": _each(reads, "speed"),
+            "write MB/s": each_side(writes, "speed"),
+            "read MB/s": each_side(reads, "speed"),
             "broker s/GB": {name: _cost(writes[name], reads[name], "broker") for name in writes},
             "proxy s/GB": _cost(writes["kremap"], reads["kremap"], "proxy"),
+            "HAProxy s/GB": _cost(writes["haproxy"], reads["haproxy"], "proxy")
+            if case.with_haproxy
+            else None,
             "proxy s/GB written": _cost(writes["kremap"], [{"proxy": 0}], "proxy"),
             "proxy MB": peak_megabytes(proxy.process.pid),
             "log MB": round(log_bytes / MB),
@@ -106,10 +100,11 @@ def run(case, site, driver, turns):
         }
 
 
-def _turn(case, site, driver, proxy, side, action, records):
+def turn(case, site, driver, proxy, side, action, records):
     def meters():
         brokers = site.kafka.process_ids
-        return cpu_seconds(*brokers), cpu_seconds(proxy.process.pid), bytes_written(*brokers)
+        between = site.haproxy if side.name == "haproxy" else proxy.process
+        return cpu_seconds(*brokers), cpu_seconds(between.pid), bytes_written(*brokers)
 
     job = {"size": case.size, "keyed": case.keyed, "clients": case.clients, **case.job}
     before = meters()
@@ -125,9 +120,9 @@ def _turn(case, site, driver, proxy, side, action, records):
     }
 
 
-def _each(results, key):
-    return {name: spread([turn[key] for turn in turns]) for name, turns in results.items()}
+def each_side(results, key, digits=0):
+    return {name: spread([each[key] for each in turns], digits) for name, turns in results.items()}
 
 
 def _cost(writes, reads, key):
-    return round(sum(statistics.median(turn[key] for turn in turns) for turns in (writes, reads)), 1)
+    return round(sum(statistics.median(each[key] for each in turns) for turns in (writes, reads)), 1)

@@ -39,3 +39,7 @@ def java_client():
 
 def librdkafka_client():
     return Driver([sys.executable, str(Path(__file__).with_name("librdkafka.py"))])
+
+
+def lean_client():
+    return Driver([sys.executable, "-m", "bench.clients.lean"])

@@ -78,6 +78,23 @@ def test_any_old_offset_is_served_from_a_cache_far_smaller_than_the_log(kafka):
             assert proxy.metric("cache_bytes") <= 200 * 1024
 
 
+def test_a_session_replays_more_physical_partitions_than_are_loaded_at_once(kafka):
+    with Proxy(kafka, cache={"max_bytes": "200KiB"}) as proxy, Raw(proxy.bootstrap) as client:
+        filler = Filler(client.create(unique("x2"), 80), size=5000)
+        for _ in range(6):
+            filler.write(client, *range(80))
+        seen, moved, session, epoch = {index: [] for index in range(80)}, dict.fromkeys(range(80), 0), 0, 0
+        while any(len(seen[index]) < end for index, end in filler.ends.items()):
+            asked = {"session_id": session, "session_epoch": epoch, "partition_bytes": 20_000}
+            response = client.receive(client.send_fetch({filler.topic: moved}, **asked))
+            moved, session, epoch = {}, response.session_id, epoch + 1
+            for row in (row for topic in response.responses for row in topic.partitions if row.records):
+                seen[row.partition_index] += [each.value for each in records_in(row.records)]
+                moved[row.partition_index] = len(seen[row.partition_index])
+            assert moved, "a response was empty while lanes had more"
+        assert seen == {index: [value(index, each, 5000) for each in range(18)] for index in range(80)}
+
+
 def test_a_quiet_lane_is_read_without_reading_the_whole_log(kafka):
     with Proxy(kafka, cache={"max_bytes": "1MiB"}) as proxy:
         with Raw(proxy.bootstrap) as client:

@@ -122,6 +122,31 @@ def test_a_replica_that_lags_never_gives_an_early_end_or_says_out_of_range(clien
     assert eventually(lambda: max(other.fetch(topic, {0: 100})[0].high_watermark, 0)) == 100
 
 
+@pytest.mark.parametrize("lane", [0, 2], ids=["moved", "new"])
+def test_a_session_on_a_replica_that_lags_is_never_told_out_of_range(client, other, relay, topic, lane):
+    response = other.receive(other.send_fetch({topic: {0: 0}}, session_epoch=0))
+    session = {"session_id": response.session_id}
+    client.write(topic, 0, batch([b"v"]))
+    other.receive(other.send_fetch({}, wait_ms=60_000, session_epoch=1, **session))
+    hold(relay, is_own_fetch)
+    client.write(topic, lane, batch([b"v"] * 50))
+    response = other.receive(other.send_fetch({topic: {lane: 50}}, session_epoch=2, **session))
+    errors = {row.partition_index: row.error_code for row in response.responses[0].partitions}
+    assert errors[lane] == ErrorCode.not_leader_or_follower
+
+
+def test_a_broker_that_stops_answering_is_given_up_on_after_many_answers_in_time(relay, topic):
+    with Proxy(relay, kafka={"request_timeout_ms": 2000}) as proxy, Raw(proxy.bootstrap) as client:
+        for offset in range(20):
+            assert client.write(topic, 0, batch([b"v"])) == offset
+        hold(relay, is_own_fetch)
+        try:
+            eventually(lambda: "no answer to Fetch in time" in proxy.log)
+        finally:
+            relay.hold = lambda request: False
+        assert eventually(lambda: not client.produce(topic, {1: batch([b"v"])})[1].error_code)
+
+
 def test_a_write_is_not_acknowledged_until_the_log_shows_it_and_those_behind_it_wait(other, relay, topic):
     producer = other.new_producer()
     first, behind = (batch([b"%d" % sequence], producer=producer, sequence=sequence) for sequence in (0, 1))

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from kremap.broker.backend import Backend
 from kremap.broker.partition import Partition
 from kremap.server.listener import Listener
-from kremap.telemetry.metrics import PREFIX, REGISTRY
+from kremap.telemetry.metrics import PREFIX, fetched_bytes, wanted_bytes
 
 # Clients name groups, so there could be any number. Those furthest behind are kept.
 _MAX_GROUP_SERIES = 2000
@@ -43,7 +43,7 @@ class StateCollector(Collector):
         yield _gauge(
             "free_broker_ports", "Ports left for further brokers.", {(): self._listener.addresses.free_ports}
         )
-        fetched, wanted = _total("fetched_bytes_total"), _total("wanted_bytes_total")
+        fetched, wanted = fetched_bytes.value, wanted_bytes.value
         unwanted = max(1 - wanted / fetched, 0) if fetched else 0
         yield _gauge(
             "filtering_ratio", "The share of fetched bytes that no client was served.", {(): unwanted}
@@ -82,14 +82,6 @@ class StateCollector(Collector):
 
 def _where(partition: Partition) -> tuple[str, str]:
     return partition.topic.name, str(partition.place.partition)
-
-
-def _total(name: str) -> float:
-    return next(
-        each.value
-        for family in REGISTRY.restricted_registry([PREFIX + name]).collect()
-        for each in family.samples
-    )
 
 
 def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:

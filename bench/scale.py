@@ -11,7 +11,7 @@ _SHAPES = {"1,000 on 100": (1000, 10), "10,000 on 200": (10_000, 50)}
 _SMALL_BATCHES = {"batch.size": 2200, "buffer.memory": 2**28, "linger.ms": 1000}
 
 CASES = [
-    throughput.Case("10,000 on 200, lean client", client="lean", megabytes=320, is_headline=True),
+    throughput.Case("10,000 on 200, lean client", client="lean", megabytes=320, share=2),
     throughput.Case("10,000 on 200, Java", settings=_SMALL_BATCHES, megabytes=40),
 ]
 

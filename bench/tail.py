@@ -5,7 +5,7 @@ import statistics
 from bench.meters import bytes_written, in_turns, spread
 
 _RATE = 500
-_SECONDS = 3
+_SECONDS = 6
 _GROUPS = 10
 
 

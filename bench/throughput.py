@@ -1,5 +1,6 @@
 """Write a log and read it back: a base case, and others that each change one thing about it."""
 
+import math
 import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -21,12 +22,12 @@ class Case:
     megabytes: int = 80  # written per turn
     settings: dict = field(default_factory=dict)
     job: dict = field(default_factory=dict)
-    is_headline: bool = False  # the others take half as many turns
+    share: float = 0.5  # of the turns that are asked for
     with_haproxy: bool = False
     may_halt: bool = False  # the cores, when they are idle
 
     def turns_of(self, asked):
-        return asked if self.is_headline else (asked + 1) // 2
+        return math.ceil(asked * self.share)
 
 
 _MAX_READ_MB = 600  # from the log's start, in each turn
@@ -36,8 +37,8 @@ _AMPLE_BUFFER = {"buffer.memory": 2**27}
 
 CASES = [
     # A producer starts with 32 MB of empty buffers, so only turns far longer than that show a steady rate.
-    Case("base", megabytes=300, is_headline=True),
-    Case("cores that halt", megabytes=300, may_halt=True),
+    Case("base", megabytes=300, share=2),
+    Case("cores that halt", megabytes=300, may_halt=True, share=1),
     Case("beside HAProxy", with_haproxy=True, megabytes=200),
     Case("unkeyed", keyed=False, megabytes=150),
     Case("100 B", size=100, megabytes=60),
@@ -54,8 +55,8 @@ CASES = [
     Case("librdkafka", client="librdkafka"),
     Case("librdkafka, unkeyed, lz4", client="librdkafka", keyed=False, settings={"compression.type": "lz4"}),
     Case("transactions of 5,000", job={"per_transaction": 5000}, megabytes=50),
-    Case("3 brokers, 3 replicas", brokers=3, megabytes=60, is_headline=True),
-    Case("3 brokers, 128 MB of buffer", brokers=3, megabytes=200, settings=_AMPLE_BUFFER),
+    Case("3 brokers, 3 replicas", brokers=3, megabytes=60),
+    Case("3 brokers, 128 MB of buffer", brokers=3, megabytes=200, settings=_AMPLE_BUFFER, share=1),
 ]
 
 

@@ -16,6 +16,7 @@ cdef class Poll:
     cdef dict _seats, _asked
     cdef list _changed
     cdef bint _removed
+    cdef double _eager_until
     cdef tuple _session
 
     @cython.locals(seat=_Seat, by_topic=dict)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from kremap.broker.cluster import Place
 from kremap.broker.connection import Connection, Unreachable
-from kremap.broker.tasks import spawn
+from kremap.broker.tasks import now, spawn
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
 from kremap.wire import fetch
@@ -17,8 +17,10 @@ from kremap.wire.primitives import TopicKey
 if TYPE_CHECKING:
     from kremap.broker.tailer import Tailer
 
-# A partition that comes into use joins when the poll turns around, so the poll is short.
-_POLL_MS = 100
+# A partition that comes into use joins when the poll turns around, and its first write waits for that. So
+# the poll is short, and shorter still after one has joined: a producer that moves on will bring the next.
+_POLL_MS, _EAGER_POLL_MS = 100, 5
+_EAGER_SECONDS = 1
 _PARTITION_BYTES = 2**20
 _RESPONSE_BYTES = 6 * 2**20  # all that one producer has in flight
 
@@ -71,12 +73,14 @@ class Poll:
         self._changed: list[_Seat] = []
         self._asked: dict[TopicKey, dict[int, _Seat]] = {}  # the broker's view
         self._removed = False
+        self._eager_until = 0.0
         self._session = 0, fetch.OPEN_SESSION
         self._task: asyncio.Task[None] | None = None
 
     def add(self, follower: Follower, leader_epoch: int) -> None:
         seat = self._seats[follower] = _Seat(follower, leader_epoch)
         self._changed.append(seat)
+        self._eager_until = now() + _EAGER_SECONDS
         if self._task is None or self._task.done():
             self._task = spawn(self._run())
 
@@ -123,7 +127,8 @@ class Poll:
         topics = [self._ask_for(seats, by_id) for seats in by_topic.values()]
         forgotten = self._forget_removed() if self._removed else []
         self._changed, self._removed = [], False
-        return FetchRequest(topics, _POLL_MS, 1, _RESPONSE_BYTES, False, session_id, epoch, forgotten)
+        wait_ms = _EAGER_POLL_MS if now() < self._eager_until else _POLL_MS
+        return FetchRequest(topics, wait_ms, 1, _RESPONSE_BYTES, False, session_id, epoch, forgotten)
 
     def _ask_for(self, seats: list[_Seat], by_id: bool) -> tuple[TopicKey, list[Wanted]]:
         key, rows = seats[0].place.key(by_id=by_id), []

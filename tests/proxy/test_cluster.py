@@ -157,6 +157,27 @@ def test_when_a_leader_moves_all_its_lanes_get_the_hint_and_go_on(client, direct
         assert [each.value for each in new.read(topic, 2)] == [b"0", b"1"]
 
 
+def test_under_a_new_leader_a_gap_is_believed_only_the_second_time(client, direct):
+    topic, producer = client.create(unique("x2"), 4), client.new_producer()
+
+    def errors(connection, *sequences):
+        batches = [batch([b"%d" % each], producer=producer, sequence=each) for each in sequences]
+        sent = [connection.send_produce(topic, {2: each}) for each in batches]
+        return [connection.produced(each)[2].error_code for each in sent]
+
+    retry, gap = ErrorCode.not_enough_replicas, ErrorCode.out_of_order_sequence_number
+    client.await_ready(topic)
+    with client.leader(topic, 2) as old:
+        assert errors(old, 0, 2) == [0, gap]
+    move_leader(direct, topic, 0, client.topic(topic).partitions[0].leader_id % 3 + 1)
+    client.await_ready(topic)
+    with client.leader(topic, 2) as new:
+        assert errors(new, 2, 3) == [retry, retry]  # 1 has failed at the old leader
+        assert errors(new, 1, 2, 3) == [0, 0, 0]
+        assert errors(new, 5) + errors(new, 5) == [retry, gap]
+        assert [each.value for each in new.read(topic, 2)] == [b"0", b"1", b"2", b"3"]
+
+
 def test_writes_go_on_without_loss_when_a_broker_dies_and_returns(cluster, proxy):
     with Raw(proxy.bootstrap) as client:
         topic, producer = client.create(unique("x2"), 6), client.new_producer()

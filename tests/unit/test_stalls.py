@@ -53,6 +53,15 @@ def test_a_batch_that_is_refused_for_good_is_owed_no_longer():
     assert not stalls.error_for("t", 0, header(2))
 
 
+def test_only_the_first_batch_that_is_owed_has_come_back():
+    stalls = Stalls()
+    assert not stalls.has_come_back("t", 0, header(2))
+    for sequence in (2, 4):
+        stalls.note("t", 0, header(sequence), RETRY)
+    batches = [header(0), header(2), header(4), header(2, epoch=1)]
+    assert [stalls.has_come_back("t", 0, each) for each in batches] == [False, True, False, False]
+
+
 def test_the_oldest_stalls_are_forgotten_first(monkeypatch):
     monkeypatch.setattr(stalls_module, "MAX_LANES", 2)
     stalls = Stalls()

@@ -78,6 +78,7 @@ class Gate:
             elif answer.error_code:
                 faults[partition] = _fault(KafkaError(answer.error_code))
             else:
+                partition.note_leader_epoch(answer.leader_epoch)
                 try:
                     await partition.reach(answer.offset, deadline)
                     self._passed[partition] = generation, answer.leader_epoch

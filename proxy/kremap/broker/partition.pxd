@@ -22,6 +22,7 @@ cdef class Partition:
     cdef public object last_used
     cdef readonly dict watchers, awaited
     cdef object _services, _scanner, _loading, _log_start, _behind_until, _last_waypoint
+    cdef object _leader_epoch, _leader_is_new_until
     cdef Progress _progress
     cdef Py_ssize_t _bytes_since_waypoint
 

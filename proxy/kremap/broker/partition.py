@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 WAYPOINT_SPACING = 256 * 1024
 _RETRY_SECONDS = 1
 _HALTED_POLL_SECONDS = 0.2
+_NEW_LEADER_SECONDS = 120  # twice as long as librdkafka waits for the old one's answer
 _ZERO = VirtualOffset(0)
 
 
@@ -77,6 +78,8 @@ class Partition:
         self._behind_until = -1  # a barrier timed out waiting for this position
         self._last_waypoint = -1  # the position that it told of
         self._bytes_since_waypoint = 0
+        self._leader_epoch = 0
+        self._leader_is_new_until = 0.0
 
     @property
     def in_use(self) -> bool:
@@ -87,6 +90,15 @@ class Partition:
         if self.history is None:
             raise self._unavailable()
         return self.history
+
+    @property
+    def has_new_leader(self) -> bool:
+        """Whether a client may still have batches in flight to the leader before."""
+        return now() < self._leader_is_new_until
+
+    def note_leader_epoch(self, epoch: int) -> None:
+        if epoch > self._leader_epoch:
+            self._leader_epoch, self._leader_is_new_until = epoch, now() + _NEW_LEADER_SECONDS
 
     def use(self) -> None:
         self.last_used = now()

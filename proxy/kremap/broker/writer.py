@@ -15,7 +15,7 @@ from kremap.broker.gate import Fault, Gate
 from kremap.broker.partition import Partition
 from kremap.broker.queues import TIMED_OUT, Queue, Submission, drop_empty, enqueue
 from kremap.broker.tasks import spawn
-from kremap.log.judge import Plan, Verdict
+from kremap.log.judge import Plan, Verdict, Write
 from kremap.log.producers import sequence_after
 from kremap.log.stalls import Stalls
 from kremap.wire.api import Api
@@ -35,6 +35,7 @@ _CONTENT_ERRORS = (
     ErrorCode.invalid_record,
     ErrorCode.corrupt_message,
 )
+_TOO_EARLY = Verdict(ErrorCode.not_enough_replicas, message="an earlier batch may still be on its way")
 _RESYNC_PAUSE_SECONDS = 0.05
 _BYTES_PER_BATCH = 1500  # roughly what Python needs for one that waits, beside its frame
 
@@ -111,7 +112,20 @@ class Writer:
     async def _answer_from_ledger(self, queue: Queue, plan: Plan) -> None:
         fault = await self._gate.prove_write(queue.partition.topic)
         for write, verdict in plan.settled:
-            queue.settle(write, Verdict(fault.error) if fault else verdict)
+            if fault:
+                queue.settle(write, Verdict(fault.error))
+            elif verdict.error == ErrorCode.out_of_order_sequence_number and self._may_be_early(queue, write):
+                queue.settle(write, _TOO_EARLY)
+            else:
+                queue.settle(write, verdict)
+
+    def _may_be_early(self, queue: Queue, write: Write) -> bool:
+        """librdkafka can send a new leader the next batch while it takes one back from the old leader.
+
+        A sequence error would make it double records, so the gap must be there a second time.
+        """
+        has_come_back = self._stalls.has_come_back(write.topic, write.lane, write.header)
+        return queue.partition.has_new_leader and not has_come_back
 
     async def _resync(self, queue: Queue, stamp: Stamp) -> list[Flight]:
         """The swap was lost, and a barrier has shown no rival: the ledger pruned this producer, or lags.

@@ -33,6 +33,11 @@ class Stalls:
             return stall.error
         return 0
 
+    def has_come_back(self, topic: TopicKey, lane: int, batch: Header) -> bool:
+        """Whether this is the first batch that its lane owes."""
+        stall = self.lanes.get((topic, lane, batch.producer_id))
+        return stall is not None and (stall.epoch, stall.first) == (batch.producer_epoch, batch.base_sequence)
+
     def note(self, topic: TopicKey, lane: int, batch: Header, error: int) -> None:
         """A batch has been answered."""
         key = topic, lane, batch.producer_id

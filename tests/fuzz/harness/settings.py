@@ -31,7 +31,7 @@ mapping:
       strategy: block
 routing: {mode: load_balancer, zone: !!str a, group: ~}
 """
-_SUBJECT = "CN=app,OU=Payments,O=Example"
+_SUBJECT = "CN=a,OU=b"  # short, since the fuzzer finds patterns whose time doubles with each character
 
 
 @contextmanager

@@ -66,7 +66,9 @@ def read(topic, settings, records, **_):
         moved, session_id, epoch = dict.fromkeys(range(partitions), 0), 0, fetch.OPEN_SESSION
         began = time.perf_counter()
         while records > 0:
-            wanted = [fetch.Wanted(index, -1, at, -1, _PARTITION_BYTES) for index, at in moved.items()]
+            wanted = [
+                fetch.FetchPartition(index, -1, at, -1, _PARTITION_BYTES) for index, at in moved.items()
+            ]
             request = fetch.FetchRequest([(topic, wanted)], 500, 1, _RESPONSE_BYTES, False, session_id, epoch)
             _send(connection, Api.FETCH, fetch, request)
             response, rows = _receive(connection, Api.FETCH, fetch)

@@ -14,11 +14,11 @@ from typing import Self, TypeVar
 import uvloop
 from pydantic import SecretStr
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.credentials import Credentials, read_password
-from kremap.broker.watched import read_text
 from kremap.config import KafkaConfig
 from kremap.config.security import BrokerTls
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.credentials import Credentials, read_password
+from kremap.upstream.watched import read_text
 from kremap_pipeline.errors import plain_errors
 
 T = TypeVar("T")

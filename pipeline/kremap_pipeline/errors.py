@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from kremap.broker.connection import Unreachable
+from kremap.upstream.connection import Unreachable
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _DENIED = (

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster, Place
 from kremap.log.ledger import Ledger
 from kremap.mapping import PhysicalOffset
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
 from kremap.wire.messages import Message
 from kremap_pipeline.errors import Expired
 from kremap_pipeline.logs import Extent, Log
@@ -51,23 +51,27 @@ async def gather_few(jobs: Iterable[Awaitable[T]]) -> list[T]:
     return [results[number] for number in range(len(results))]
 
 
-async def end_offsets(cluster: Cluster, places: Sequence[Place], *, committed: bool) -> dict[Place, int]:
+async def end_offsets(
+    cluster: Cluster, places: Sequence[TopicPartition], *, committed: bool
+) -> dict[TopicPartition, int]:
     """The high watermarks, or the last stable offsets."""
     return await list_offsets(cluster, dict.fromkeys(places, requests.LATEST), committed=committed)
 
 
-async def list_offsets(cluster: Cluster, times: Mapping[Place, int], *, committed: bool) -> dict[Place, int]:
+async def list_offsets(
+    cluster: Cluster, times: Mapping[TopicPartition, int], *, committed: bool
+) -> dict[TopicPartition, int]:
     """The physical offset of each partition's first record that reaches a time, or -1."""
     answers = await ask_leaders(cluster, times, committed=committed)
     return {place: row.offset for place, row in answers.items()}
 
 
 async def ask_leaders(
-    cluster: Cluster, times: Mapping[Place, int], *, committed: bool
-) -> dict[Place, Message]:
+    cluster: Cluster, times: Mapping[TopicPartition, int], *, committed: bool
+) -> dict[TopicPartition, Message]:
     """One ListOffsets to each leader. A row has an offset and its timestamp."""
 
-    async def attempt() -> dict[Place, Message]:
+    async def attempt() -> dict[TopicPartition, Message]:
         found = {}
         for broker, led in requests.grouped((cluster.leader(each).broker_id, each) for each in times).items():
             connection = await cluster.connection(broker, "control")
@@ -88,7 +92,7 @@ async def _measure(
     starts = await requests.offsets(cluster, topic.places, requests.EARLIEST)
     ends = await end_offsets(cluster, topic.places, committed=committed)
 
-    async def extent_of(place: Place) -> Extent:
+    async def extent_of(place: TopicPartition) -> Extent:
         start, end, before = starts[place], max(starts[place], ends[place]), known.get(place.partition)
         if before and topic.is_remapped and before.start.position <= start <= before.end.position <= end:
             return await _moved(before.log(cluster, topic), before, start, end)

@@ -10,13 +10,13 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Seque
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.connection import Unreachable
-from kremap.broker.scan import Scanner
-from kremap.broker.tasks import now
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.ledger import Aborted, Halt, Ledger, Placed, Scope
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
+from kremap.storage.scan import Scanner
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.connection import Unreachable
+from kremap.upstream.tasks import now
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap_pipeline.errors import Expired, JobFailed

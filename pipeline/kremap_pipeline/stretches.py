@@ -5,11 +5,11 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.ledger import Ledger, Placed
 from kremap.mapping import VirtualOffset, VirtualPartition
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.errors import Expired
 from kremap_pipeline.extents import measure
 from kremap_pipeline.logs import CHUNK_BYTES, Extent, Log

@@ -11,7 +11,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from kremap.broker.cluster import Cluster
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.access import Access
 from kremap_pipeline.errors import JobFailed
 

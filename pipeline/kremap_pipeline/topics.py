@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import TypeVar
 from uuid import UUID
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster, Place
-from kremap.broker.stores import StateStore
-from kremap.broker.survey import survey
-from kremap.broker.tailer import Tailer
-from kremap.broker.tasks import now
 from kremap.config.rules import STATE_TOPIC
+from kremap.control.registry import StateStore
+from kremap.control.survey import survey
 from kremap.log.registration import Registration
 from kremap.log.state import State
 from kremap.mapping import PartitionRemapper
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.upstream.tailer import Tailer
+from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message
 from kremap.wire.primitives import INT64_MAX
@@ -64,11 +64,11 @@ class Topic:
         return self.registration.remapper()
 
     @property
-    def places(self) -> list[Place]:
+    def places(self) -> list[TopicPartition]:
         return [self.place(index) for index in range(self.registration.physical_partitions)]
 
-    def place(self, partition: int) -> Place:
-        return Place(self.stored_name, self.id, partition)
+    def place(self, partition: int) -> TopicPartition:
+        return TopicPartition(self.stored_name, self.id, partition)
 
 
 class Directory:
@@ -87,7 +87,7 @@ class Directory:
     async def refresh(self) -> None:
         if (metadata := await self._describe(STATE_TOPIC)) is None:
             return
-        place = Place(STATE_TOPIC, metadata.topic_id, 0)
+        place = TopicPartition(STATE_TOPIC, metadata.topic_id, 0)
         if place != self._store.place:
             self._store = StateStore(Tailer(self.cluster))
             self._store.place = place

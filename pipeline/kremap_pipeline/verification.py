@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import msgpack
 
-from kremap.broker.cluster import Cluster
 from kremap.mapping import VirtualPartition
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.errors import Expired, JobFailed
 from kremap_pipeline.records import Record, records_of
 from kremap_pipeline.stretches import Stretch, stretches_of

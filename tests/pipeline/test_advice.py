@@ -5,8 +5,8 @@ from uuid import UUID
 
 import pytest
 
-from kremap.broker.cluster import Place
 from kremap.config import ConfigError, load_config
+from kremap.upstream.cluster import TopicPartition
 from kremap_pipeline.planning.advice import Terms, make_plan
 from kremap_pipeline.planning.groups import Group
 from kremap_pipeline.planning.inventory import Facts
@@ -19,7 +19,7 @@ from kremap_pipeline.planning.traffic import Rates, Traffic
 
 def topic(name, partitions, mb_s=0.0, *, rates=None, compacted=False, groups=()):
     """`rates` has each partition's MB/s in each interval. Without it, `mb_s` is spread evenly."""
-    places = [Place(name, UUID(int=1), index) for index in range(partitions)]
+    places = [TopicPartition(name, UUID(int=1), index) for index in range(partitions)]
     facts = Facts(
         name=name,
         places=places,

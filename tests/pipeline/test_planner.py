@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from pyspark.sql.streaming.datasource import ReadAllAvailable, ReadMaxRows
 
-from kremap.broker import requests
 from kremap.config import ConfigError
+from kremap.upstream import requests
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.source.reader import KremapSource
 from tests.pipeline.retention import expire

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from kremap.broker.stores import StateStore
-from kremap.broker.tailer import Tailer
+from kremap.control.registry import StateStore
 from kremap.log import entry
 from kremap.log.registration import Registration
 from kremap.mapping import PartitionRemapper
+from kremap.upstream.tailer import Tailer
 from kremap.wire.batch import NewRecord, build_batch
 from kremap_pipeline.topics import Directory
 from tests.pipeline.retention import expire

@@ -8,9 +8,9 @@ from base64 import b64decode, urlsafe_b64decode
 
 import pytest
 
-from kremap.broker.credentials import Credentials
 from kremap.config import parse_config
 from kremap.demo.jars import SetupError
+from kremap.upstream.credentials import Credentials
 from kremap.wire.api import Api
 from tests.security.secured import PASSWORDS, json_server, round_trip, unsigned_token
 from tests.support.batches import batch

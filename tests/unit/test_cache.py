@@ -1,8 +1,8 @@
 """The cache shares one budget with all else."""
 
-from kremap.broker.cache import Cache
 from kremap.log.block import Block
 from kremap.log.entry import Checkpoint
+from kremap.storage.cache import Cache
 
 
 def fill(cache, home):

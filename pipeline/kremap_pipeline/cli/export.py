@@ -3,11 +3,11 @@ from functools import partial
 
 import click
 
-from kremap.broker.cluster import Cluster
 from kremap.cli.common import config_option, json_option, print_json, read_config
 from kremap.cli.running import progress_bar
 from kremap.config import Config
 from kremap.config.rules import is_internal, is_topic_name
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.access import Access
 from kremap_pipeline.cli.common import SparkOptions, spark_command, topic_argument
 from kremap_pipeline.cli.progress import copy_progress

@@ -8,7 +8,6 @@ from typing import Any
 
 import click
 
-from kremap.broker.cluster import Place
 from kremap.cli.common import (
     BadConfig,
     Failed,
@@ -19,6 +18,7 @@ from kremap.cli.common import (
     read_config,
 )
 from kremap.cli.running import progress_bar
+from kremap.upstream.cluster import TopicPartition
 from kremap_pipeline.access import Access
 from kremap_pipeline.cli.common import SparkOptions, spark_command
 from kremap_pipeline.errors import JobFailed
@@ -187,7 +187,7 @@ def _measure(
 ) -> list[traffic.Traffic | None]:
     topics = inventory.topics
     probes = access.run(lambda cluster: traffic.probe(cluster, topics, hours * 3600))
-    rates: Mapping[Place, traffic.Rates | None]
+    rates: Mapping[TopicPartition, traffic.Rates | None]
     if spark_options is None or not topics:
         rates = access.run(lambda cluster: traffic.estimate(cluster, topics, probes))
     else:

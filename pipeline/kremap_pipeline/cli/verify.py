@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from kremap.broker.cluster import Cluster
 from kremap.cli.common import Failed, config_option, json_option, print_json, print_table, read_config
 from kremap.cli.running import progress_bar
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.access import Access
 from kremap_pipeline.cli.common import SparkOptions, spark_command, topic_argument
 from kremap_pipeline.session import require_spark

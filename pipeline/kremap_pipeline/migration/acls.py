@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap_pipeline.errors import JobFailed

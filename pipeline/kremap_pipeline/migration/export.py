@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from kremap.broker import requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Cluster
+from kremap.backend import Backend
 from kremap.mapping import VirtualPartition
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
 from kremap.wire.api import Api
 from kremap.wire.batch import read_header
 from kremap_pipeline.errors import JobFailed

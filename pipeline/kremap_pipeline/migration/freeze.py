@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from time import time
 
-from kremap.broker import requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Cluster
-from kremap.broker.tasks import CLUSTER_FAULTS, now
+from kremap.backend import Backend
 from kremap.log.registration import SHORT_LEASE_SECONDS, Phase, Registration
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.tasks import CLUSTER_FAULTS, now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap_pipeline.errors import JobFailed

@@ -3,11 +3,11 @@
 from functools import partial
 from time import time
 
-from kremap.broker import coordinators, requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Cluster
+from kremap.backend import Backend
 from kremap.log.commits import Commit
 from kremap.mapping import VirtualPartition
+from kremap.upstream import coordinators, requests
+from kremap.upstream.cluster import Cluster
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap_pipeline.extents import gather_few

@@ -10,11 +10,11 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.tasks import now
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.ledger import Placed
 from kremap.mapping import VirtualPartition
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.tasks import now
 from kremap_pipeline.errors import Expired, JobFailed
 from kremap_pipeline.logs import CHUNK_BYTES
 from kremap_pipeline.stretches import Stretch

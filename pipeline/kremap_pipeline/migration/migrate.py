@@ -7,11 +7,11 @@ from typing import Literal, TypeVar
 
 import uvloop
 
-from kremap.broker.backend import Backend
-from kremap.broker.tasks import now
+from kremap.backend import Backend
 from kremap.config import Config
 from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Phase
 from kremap.log.state import cutover_record
+from kremap.upstream.tasks import now
 from kremap_pipeline.errors import JobFailed, plain_errors
 from kremap_pipeline.extents import end_offsets, measure
 from kremap_pipeline.logs import Extent

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from time import time
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster
-from kremap.broker.keeper import MAX_PRODUCERS
-from kremap.broker.partition import WAYPOINT_SPACING
 from kremap.log import entry, producers
 from kremap.log.entry import ENTRY_OVERHEAD, Counters, Kind
 from kremap.log.ledger import Ledger, Placed
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import VirtualOffset, VirtualPartition
+from kremap.storage.packed import WAYPOINT_SPACING
+from kremap.storage.snapshotter import MAX_PRODUCERS
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
 from kremap.wire import batch as batches
 from kremap.wire.batch import CONTROL, HEADER_BYTES, NO_TIMESTAMP, TRANSACTIONAL, NewRecord, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError

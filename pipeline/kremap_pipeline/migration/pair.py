@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from kremap.broker import requests
-from kremap.broker.backend import Backend
+from kremap.backend import Backend
 from kremap.config import Config, ConfigError, Rule
 from kremap.config.rules import is_compacted
 from kremap.log.registration import HEADROOM, Registration
 from kremap.log.state import limit_record
 from kremap.mapping import PartitionRemapper
+from kremap.upstream import requests
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import settings
 from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance

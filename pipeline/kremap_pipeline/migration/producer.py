@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 
-from kremap.broker import coordinators, requests
-from kremap.broker.cluster import Cluster, Place
-from kremap.broker.coordinators import GROUP, TRANSACTION
 from kremap.log.commits import Commit
+from kremap.upstream import coordinators, requests
+from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.upstream.coordinators import GROUP, TRANSACTION
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
@@ -48,7 +48,7 @@ class Producer:
         producer.id, producer.epoch = answer.producer_id, answer.producer_epoch
         return producer
 
-    async def add_partition(self, place: Place) -> None:
+    async def add_partition(self, place: TopicPartition) -> None:
         fields = self._identity | {"topics": [{"name": place.topic, "partitions": [place.partition]}]}
         await self._call(
             Api.ADD_PARTITIONS_TO_TXN,

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster
-from kremap.broker.connection import Connection
-from kremap.broker.routes import DEFAULT_MAX_MESSAGE_BYTES
+from kremap.control.routes import DEFAULT_MAX_MESSAGE_BYTES
 from kremap.log.registration import HEADROOM
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.connection import Connection
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import INT64_MAX

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.stores import StateStore
-from kremap.broker.tasks import now
+from kremap.control.registry import StateStore
 from kremap.log.entry import Checkpoint
 from kremap.log.state import snapshot_record
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.tasks import now
 from kremap_pipeline.access import Access
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.extents import gather_few

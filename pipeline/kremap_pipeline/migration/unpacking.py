@@ -14,12 +14,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster, Place
 from kremap.log.entry import Counters
 from kremap.log.ledger import Placed
 from kremap.log.producers import sequence_after
 from kremap.mapping import VirtualOffset, VirtualPartition
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
 from kremap.wire import batch as batches
 from kremap.wire import produce
 from kremap.wire.api import Api
@@ -91,7 +91,7 @@ class _Outgoing(NamedTuple):
 
 @dataclass(eq=False)
 class _Lane:
-    place: Place
+    place: TopicPartition
     cursor: Cursor  # with what is queued, but for its sequence
     end: int = 0  # of the target, as last seen
     aborted: int = 0  # records that this attempt wrote to fill gaps

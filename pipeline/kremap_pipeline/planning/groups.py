@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from kremap.broker import coordinators, requests
-from kremap.broker.cluster import Cluster
-from kremap.broker.connection import Connection
+from kremap.upstream import coordinators, requests
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.connection import Connection
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message

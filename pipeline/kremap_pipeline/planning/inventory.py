@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster, Place
-from kremap.broker.connection import Unreachable
 from kremap.config.rules import is_compacted, is_internal
 from kremap.log.registration import Registration
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.upstream.connection import Unreachable
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
@@ -22,7 +22,7 @@ from kremap_pipeline.topics import Directory
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     name: str
-    places: list[Place]
+    places: list[TopicPartition]
     replication_factor: int
     is_compacted: bool | None  # None if the job may not describe its configs
     sizes: list[int] | None  # in bytes, by partition; None if the brokers don't tell
@@ -48,7 +48,7 @@ async def take_inventory(cluster: Cluster, patterns: Sequence[re.Pattern[str]]) 
     groups, sizes = await groups_by_topic(cluster), await _sizes(cluster)
 
     async def facts(topic: Message) -> Facts:
-        places = [Place(topic.name, topic.topic_id, index) for index in range(len(topic.partitions))]
+        places = [TopicPartition(topic.name, topic.topic_id, index) for index in range(len(topic.partitions))]
         known = [sizes[key] for place in places if (key := (place.topic, place.partition)) in sizes]
         return Facts(
             name=topic.name,

@@ -10,9 +10,9 @@ from itertools import pairwise
 from time import time
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.cluster import Cluster, Place
 from kremap.log.entry import LONE_ENTRY_OVERHEAD
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap_pipeline.extents import ask_leaders, gather_few, list_offsets
@@ -29,7 +29,7 @@ _PARTITIONS_PER_TASK = 500
 class Probe(NamedTuple):
     """A partition at the start of a plan."""
 
-    place: Place
+    place: TopicPartition
     start: int
     end: int
     since_ms: int  # the topic's records cover the time from here
@@ -89,10 +89,10 @@ def in_tasks(probes: dict[str, list[Probe]], cores: int) -> list[list[Probe]]:
     return [every[first : first + size] for first in range(0, len(every), size)]
 
 
-async def sample(cluster: Cluster, probes: list[Probe]) -> dict[Place, Rates | None]:
+async def sample(cluster: Cluster, probes: list[Probe]) -> dict[TopicPartition, Rates | None]:
     """A task's work. A partition that the job may not read has no rates."""
     times = {each.place: _boundaries(each) for each in probes}
-    offsets: dict[Place, list[int]] = {place: [] for place in times}
+    offsets: dict[TopicPartition, list[int]] = {place: [] for place in times}
     for index in range(max(map(len, times.values()))):
         asked = {place: some[index] for place, some in times.items() if index < len(some)}
         for place, offset in (await list_offsets(cluster, asked, committed=False)).items():
@@ -104,7 +104,7 @@ async def sample(cluster: Cluster, probes: list[Probe]) -> dict[Place, Rates | N
 
 async def estimate(
     cluster: Cluster, topics: Sequence[Facts], probes: dict[str, list[Probe]]
-) -> dict[Place, Rates]:
+) -> dict[TopicPartition, Rates]:
     """From metadata alone: one mean for the window, and the size of a record from that of the log."""
     since = {each.place: each.since_ms for some in probes.values() for each in some}
     firsts, rates = await list_offsets(cluster, since, committed=False), {}
@@ -117,7 +117,9 @@ async def estimate(
     return rates
 
 
-def traffic_of(topic: Facts, probes: list[Probe], rates: Mapping[Place, Rates | None]) -> Traffic | None:
+def traffic_of(
+    topic: Facts, probes: list[Probe], rates: Mapping[TopicPartition, Rates | None]
+) -> Traffic | None:
     known = [found for place in topic.places if (found := rates[place])]
     if len(known) < len(topic.places):
         return None
@@ -147,7 +149,7 @@ async def _rates(cluster: Cluster, probed: Probe, offsets: list[int], end: int) 
     )
 
 
-async def _record_bytes(cluster: Cluster, place: Place, position: int) -> float:
+async def _record_bytes(cluster: Cluster, place: TopicPartition, position: int) -> float:
     """What an offset takes once its batch is an entry."""
     try:
         fetched = await requests.read(cluster, place, position, _SAMPLE_BYTES)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from kremap.broker.watched import read_text
 from kremap.config import ConfigError, load_config, parse_config
+from kremap.upstream.watched import read_text
 from kremap_pipeline.access import Access
 
 _CONFIG = "kremap.config"

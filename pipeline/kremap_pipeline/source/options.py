@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from kremap.broker.requests import EARLIEST, LATEST
 from kremap.config import ConfigError
 from kremap.config.rules import is_topic_name
+from kremap.upstream.requests import EARLIEST, LATEST
 from kremap_pipeline.access import Access
 from kremap_pipeline.source.connection import CONNECTION_OPTIONS, access_of
 

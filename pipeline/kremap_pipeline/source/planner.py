@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.requests import EARLIEST, LATEST
 from kremap.config.rules import is_internal
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.requests import EARLIEST, LATEST
 from kremap_pipeline.errors import Expired, JobFailed, NoSuchTopic
 from kremap_pipeline.extents import gather_few, measure
 from kremap_pipeline.logs import Extent

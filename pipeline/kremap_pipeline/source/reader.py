@@ -6,8 +6,8 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSource, DataSourceReader, InputPartition
 from pyspark.sql.types import StructType
 
-from kremap.broker.cluster import Cluster
 from kremap.config import ConfigError
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.source.options import Options, includes_headers
 from kremap_pipeline.source.planner import Planner
 from kremap_pipeline.source.rows import read_rows, spark_schema

@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
-from kremap.broker.cluster import Cluster
+from kremap.upstream.cluster import Cluster
 from kremap_pipeline.access import Access
 from kremap_pipeline.columns import arrow_schema, to_arrow
 from kremap_pipeline.stretches import Stretch

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from contextlib import aclosing
 
-from kremap.broker.cluster import Cluster
-from kremap.broker.requests import grouped
 from kremap.mapping import VirtualPartition
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.requests import grouped
 from kremap_pipeline.extents import list_offsets
 from kremap_pipeline.records import records_of
 from kremap_pipeline.stretches import Stretch

@@ -8,15 +8,15 @@ from functools import partial
 from time import time
 
 from kremap.admin.repair import Step
-from kremap.broker import coordinators, requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Place
-from kremap.broker.routes import PassThrough, Remapped
-from kremap.broker.tasks import now
+from kremap.backend import Backend
 from kremap.config.rules import is_compacted
+from kremap.control.routes import PassThrough, Remapped
 from kremap.log.commits import Commit, Slot
 from kremap.log.registration import Registration
 from kremap.mapping import PartitionRemapper, VirtualPartition
+from kremap.upstream import coordinators, requests
+from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 
@@ -64,7 +64,7 @@ def _mapping(backend: Backend, name: str, partitions: int) -> PartitionRemapper:
 
 async def _adopt(backend: Backend, topic: Message, remapper: PartitionRemapper) -> None:
     adopted_at = [
-        await _settled_end(backend, Place(topic.name, topic.topic_id, index))
+        await _settled_end(backend, TopicPartition(topic.name, topic.topic_id, index))
         for index in range(len(topic.partitions))
     ]
     copied = await _positions(backend, topic)
@@ -81,7 +81,7 @@ async def _adopt(backend: Backend, topic: Message, remapper: PartitionRemapper) 
         )
 
 
-async def _settled_end(backend: Backend, place: Place) -> int:
+async def _settled_end(backend: Backend, place: TopicPartition) -> int:
     """The end of the log, at a moment when no transaction is open in it."""
     deadline = now() + _TRANSACTION_SECONDS
     while True:

@@ -12,9 +12,9 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.connection import KafkaConnection
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from kremap.broker.credentials import Credentials, LoginFailed, broker_tls_context, read_password
 from kremap.config import KafkaConfig
 from kremap.config.security import BrokerOAuth, BrokerSasl, BrokerTls
+from kremap.upstream.credentials import Credentials, LoginFailed, broker_tls_context, read_password
 
 _client_numbers = itertools.count(1)
 

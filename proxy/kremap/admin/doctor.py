@@ -9,17 +9,17 @@ from typing import Literal, NamedTuple
 from cryptography import x509
 
 from kremap.auth.login import Guard
-from kremap.broker import coordinators, requests
-from kremap.broker.backend import Backend
-from kremap.broker.connection import Unreachable
-from kremap.broker.credentials import Credentials
-from kremap.broker.routes import Refusal, Remapped
-from kremap.broker.survey import survey
-from kremap.broker.tasks import CLUSTER_FAULTS
+from kremap.backend import Backend
 from kremap.config import Config, ConfigError, Rule
 from kremap.config.identity import security_faults, security_warnings
 from kremap.config.rules import OWN_TOPICS, STATE_TOPIC, is_compacted
+from kremap.control.routes import Refusal, Remapped
+from kremap.control.survey import survey
 from kremap.log.registration import obstacle
+from kremap.upstream import coordinators, requests
+from kremap.upstream.connection import Unreachable
+from kremap.upstream.credentials import Credentials
+from kremap.upstream.tasks import CLUSTER_FAULTS
 from kremap.wire import walk
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from statistics import mean
 from typing import Any
 
-from kremap.broker import requests
-from kremap.broker.backend import Backend
-from kremap.broker.partition import Partition
-from kremap.broker.routes import PassThrough, Refusal, Remapped
-from kremap.broker.tasks import now
+from kremap.backend import Backend
 from kremap.config import Config
+from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.log.commits import Commit, Slot
 from kremap.mapping import PartitionRemapper, VirtualPartition
+from kremap.storage.packed import Partition
+from kremap.upstream import requests
+from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError, error_name
 
 Report = dict[str, Any]

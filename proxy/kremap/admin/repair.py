@@ -9,10 +9,7 @@ from functools import partial
 from time import time
 
 from kremap.admin.repair_mapping import recover_mapping
-from kremap.broker import requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Place
-from kremap.broker.scan import Scanner
+from kremap.backend import Backend
 from kremap.log import entry
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint
 from kremap.log.ledger import Halt, Ledger, Scope
@@ -20,6 +17,9 @@ from kremap.log.registration import Registration
 from kremap.log.snapshot import decode_snapshot, encode_snapshot
 from kremap.log.state import snapshot_record
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
+from kremap.storage.scan import Scanner
+from kremap.upstream import requests
+from kremap.upstream.cluster import TopicPartition
 from kremap.wire.batch import NewRecord, build_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
@@ -95,7 +95,7 @@ class _Partition:
         self.ledger: Ledger | None = None  # at the end of the log, if it can get there
         self._backend = backend
         self._scope = Scope(registration, index)
-        self._place = Place(registration.physical_topic, registration.topic_id, index)
+        self._place = TopicPartition(registration.physical_topic, registration.topic_id, index)
         self._scanner = Scanner(backend.cluster, self._place, self._scope)
         self._snapshot = backend.store.state.snapshots.get((registration.topic_id, index))
         self._lanes = [VirtualPartition(lane) for lane in registration.remapper().lanes(index)]

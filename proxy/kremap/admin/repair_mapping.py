@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from kremap.broker import requests
-from kremap.broker.backend import Backend
-from kremap.broker.cluster import Cluster, Place
-from kremap.broker.survey import survey
+from kremap.backend import Backend
+from kremap.control.survey import survey
 from kremap.log import entry
 from kremap.log.registration import Registration
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
@@ -19,7 +19,7 @@ _FIRST_STEP = 64
 async def recover_mapping(backend: Backend, name: str, topic: Message) -> Registration:
     """From the latest waypoints. The config stands in only if retention has left none."""
     cluster = backend.cluster
-    places = [Place(topic.name, topic.topic_id, row.partition_index) for row in topic.partitions]
+    places = [TopicPartition(topic.name, topic.topic_id, row.partition_index) for row in topic.partitions]
     starts = await requests.offsets(cluster, places, requests.EARLIEST)
     ends = await requests.offsets(cluster, places, requests.LATEST)
     holds_entries = (await survey(cluster, topic)).holds_entries
@@ -52,7 +52,9 @@ async def recover_mapping(backend: Backend, name: str, topic: Message) -> Regist
     return latest
 
 
-async def _last_waypoint(cluster: Cluster, place: Place, start: int, end: int) -> Registration | None:
+async def _last_waypoint(
+    cluster: Cluster, place: TopicPartition, start: int, end: int
+) -> Registration | None:
     """Looks through ever longer stretches, from the end backwards."""
     step = _FIRST_STEP
     while end > start:
@@ -71,7 +73,7 @@ async def _last_waypoint(cluster: Cluster, place: Place, start: int, end: int) -
     return None
 
 
-def _waypoint_in(batch: memoryview, header: batches.Header, place: Place) -> Registration | None:
+def _waypoint_in(batch: memoryview, header: batches.Header, place: TopicPartition) -> Registration | None:
     for _, _, key, value, _ in batches.read_records(batch, header):
         decoded = entry.decode_key(key) if key and entry.is_entry(key) else None
         waypoint = entry.decode_waypoint(value) if decoded and decoded.kind != entry.Kind.DATA else None

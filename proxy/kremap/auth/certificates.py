@@ -6,10 +6,10 @@ from functools import partial
 
 from cryptography import x509
 
-from kremap.broker.credentials import LoginFailed
-from kremap.broker.watched import Watched, tls_context
 from kremap.config import ConfigError
 from kremap.config.security import ListenerTls
+from kremap.upstream.credentials import LoginFailed
+from kremap.upstream.watched import Watched, tls_context
 
 _KEY = "listen.security.tls"
 # Kafka's ssl.principal.mapping.rules: DEFAULT, or RULE:pattern/replacement/ and then L, U or nothing.

@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from kremap.broker.tasks import now
 from kremap.config import Config
 from kremap.config.identity import identity_of
+from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 
 if TYPE_CHECKING:

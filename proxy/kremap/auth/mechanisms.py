@@ -12,9 +12,9 @@ import scramp
 from kremap.auth.login import Exchange, Reply
 from kremap.auth.tokens import Tokens
 from kremap.auth.users import watch_users
-from kremap.broker.credentials import LoginFailed
 from kremap.config import ConfigError
 from kremap.config.security import Credentials, ListenerSasl
+from kremap.upstream.credentials import LoginFailed
 
 _WRONG = "wrong username or password"
 _SECRET = secrets.token_bytes(32)

@@ -6,11 +6,11 @@ from urllib.request import urlopen
 
 import jwt
 
-from kremap.broker.credentials import LoginFailed
-from kremap.broker.tasks import now
 from kremap.config import ConfigError
 from kremap.config.security import Jwt
 from kremap.telemetry.logs import log
+from kremap.upstream.credentials import LoginFailed
+from kremap.upstream.tasks import now
 
 _KEY = "listen.security.sasl.oauthbearer.jwt"
 _FAR_FUTURE = 2**40

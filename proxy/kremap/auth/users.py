@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from kremap.broker.watched import Watched, read_text
 from kremap.config import ConfigError
 from kremap.config.document import DocumentError, read_document
 from kremap.config.security import Credentials
+from kremap.upstream.watched import Watched, read_text
 
 _KEY = "listen.security.sasl.credentials"
 

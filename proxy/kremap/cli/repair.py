@@ -1,7 +1,7 @@
 import click
 
 from kremap.admin.repair import Step, plan_repair
-from kremap.broker.backend import Backend
+from kremap.backend import Backend
 from kremap.cli.common import config_option, json_option, read_config
 from kremap.cli.running import progress_bar
 from kremap.cli.steps import run_steps, yes_option

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import uvloop
 
-from kremap.broker.connection import Unreachable
 from kremap.cli.common import BadConfig, Failed
 from kremap.config import ConfigError
+from kremap.upstream.connection import Unreachable
 from kremap.wire.errors import KafkaError
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import click
 
 from kremap.admin.repair import Step
-from kremap.broker.backend import Backend
+from kremap.backend import Backend
 from kremap.cli.common import Failed, print_json
 from kremap.cli.running import run
 from kremap.config import Config

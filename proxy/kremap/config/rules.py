@@ -94,6 +94,7 @@ class MappingConfig(_Counts):
     offset_range: _OffsetRange = DEFAULT_OFFSET_RANGE
     validation: _ValidationChoice = "full"
     replication_factor: _ReplicationFactor | None = None
+    max_virtual_partitions: Positive = 100_000  # per topic: Metadata has a row for each, and V never shrinks
     topics: dict[str, TopicRule] = Field(default_factory=dict)
 
     @cached_property
@@ -134,6 +135,15 @@ class MappingConfig(_Counts):
             if rule.kind == "pattern" and re.fullmatch(rule.key, topic):
                 return rule
         return self.default_rule
+
+    def excess(self, virtual_partitions: int) -> str | None:
+        """Why no topic may have so many virtual partitions, if that is so."""
+        if virtual_partitions <= self.max_virtual_partitions:
+            return None
+        return (
+            f"{virtual_partitions} virtual partitions are more than "
+            f"mapping.max_virtual_partitions, {self.max_virtual_partitions}"
+        )
 
     @model_validator(mode="after")
     def _each_topic_has_one_rule(self) -> Self:

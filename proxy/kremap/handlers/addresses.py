@@ -7,7 +7,7 @@ replicas agree, and a balancer in front of them may use other ports at the same 
 import asyncio
 from collections.abc import Iterable
 
-from kremap.broker.backend import Backend
+from kremap.backend import Backend
 from kremap.config import Address
 from kremap.handlers.routing import Caller, choose
 from kremap.log.state import ports_record

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-from kremap.broker.connection import versions_in
 from kremap.handlers.client import Client
 from kremap.handlers.declare import HANDLERS, Body, Handler, declare
+from kremap.upstream.connection import versions_in
 from kremap.wire import messages
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode

@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from uuid import UUID
 
+from kremap.access.gate import Gate
 from kremap.auth.login import Login
-from kremap.broker.backend import Backend
-from kremap.broker.connection import Connection
-from kremap.broker.gate import Gate
-from kremap.broker.routes import PassThrough, Remapped, Route
-from kremap.broker.tasks import now
-from kremap.broker.writer import Writer
+from kremap.backend import Backend
 from kremap.config import Address
+from kremap.control.routes import PassThrough, Remapped, Route
+from kremap.fetch.session import Session
 from kremap.handlers.addresses import Addresses
-from kremap.handlers.fetch_session import Session
-from kremap.handlers.pauses import Pauses
 from kremap.handlers.routing import Caller
 from kremap.log.stalls import Stalls
+from kremap.produce.pauses import Pauses
+from kremap.produce.writer import Writer
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
+from kremap.upstream.connection import Connection
+from kremap.upstream.tasks import now
 from kremap.wire.errors import error_name, is_retriable
 from kremap.wire.frames import Request
 from kremap.wire.hints import Endpoint

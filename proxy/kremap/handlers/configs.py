@@ -2,13 +2,13 @@
 
 import re
 
-from kremap.broker.cluster import NO_ID
-from kremap.broker.requests import BROKER_RESOURCE, TOPIC_RESOURCE
-from kremap.broker.routes import PassThrough, Refusal, Remapped, Route
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import protected, routes_of_stored
 from kremap.log.registration import HEADROOM
 from kremap.log.state import limit_record
+from kremap.upstream.cluster import NO_ID
+from kremap.upstream.requests import BROKER_RESOURCE, TOPIC_RESOURCE
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise

@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-from kremap.broker.requests import grouped
-from kremap.broker.routes import PassThrough, Refusal, Remapped, Route
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers import moved_topics
 from kremap.handlers.client import Client, Member
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import routes_of_stored
 from kremap.mapping import PartitionRemapper
+from kremap.upstream.requests import grouped
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise

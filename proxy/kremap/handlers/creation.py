@@ -3,11 +3,10 @@
 from time import time
 from typing import NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.catalog import Found
-from kremap.broker.routes import DEFAULT_MAX_MESSAGE_BYTES, Refusal
 from kremap.config import Rule
 from kremap.config.rules import OWN_TOPICS, is_compacted
+from kremap.control.catalog import Found
+from kremap.control.routes import DEFAULT_MAX_MESSAGE_BYTES, Refusal
 from kremap.handlers.client import Client
 from kremap.handlers.configs import MAX_MESSAGE_BYTES, breaks_remapping, with_headroom
 from kremap.handlers.declare import Call, translates
@@ -15,6 +14,7 @@ from kremap.log.registration import Registration
 from kremap.log.state import Intent, intent_record, limit_record
 from kremap.mapping import PartitionRemapper
 from kremap.telemetry.logs import log
+from kremap.upstream import requests
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise

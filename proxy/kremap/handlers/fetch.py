@@ -5,13 +5,13 @@ asked for on the client's connection, without a session. Departures from Kafka: 
 by its leader only, its batches carry no leader epoch, and its aborted data is removed here.
 """
 
-from kremap.broker.requests import grouped
-from kremap.broker.routes import PassThrough, Refusal, Remapped
-from kremap.broker.tasks import now
+from kremap.control.routes import PassThrough, Refusal, Remapped
+from kremap.fetch.fetch_pass import Reading
+from kremap.fetch.session import Cursor, Session
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Body, translates_frames
-from kremap.handlers.fetch_lanes import Reading
-from kremap.handlers.fetch_session import Cursor, Session
+from kremap.upstream.requests import grouped
+from kremap.upstream.tasks import now
 from kremap.wire import fetch
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError

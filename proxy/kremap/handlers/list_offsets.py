@@ -8,16 +8,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from kremap.broker import requests
-from kremap.broker.gate import Fault
-from kremap.broker.partition import Partition
-from kremap.broker.requests import EARLIEST, LATEST
-from kremap.broker.routes import PassThrough, Refusal
+from kremap.access.gate import Fault
+from kremap.control.routes import PassThrough, Refusal
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape
 from kremap.log.ledger import Halt
 from kremap.mapping import PhysicalOffset, VirtualPartition
+from kremap.storage.packed import Partition
 from kremap.telemetry import metrics
+from kremap.upstream import requests
+from kremap.upstream.requests import EARLIEST, LATEST
 from kremap.wire import batch as batches
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from kremap.broker.catalog import Found
-from kremap.broker.routes import Refusal, Remapped, Route
 from kremap.config.rules import OWN_TOPICS
+from kremap.control.catalog import Found
+from kremap.control.routes import Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.creation import auto_create
 from kremap.handlers.declare import Body, Call, translates, translates_frames

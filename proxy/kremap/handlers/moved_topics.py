@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from uuid import UUID
 
-from kremap.broker.routes import Refusal
-from kremap.broker.tasks import now
+from kremap.control.routes import Refusal
 from kremap.handlers.client import Client, Member
+from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise

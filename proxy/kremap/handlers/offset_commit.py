@@ -8,19 +8,19 @@ membership and generation. It also keeps the real group alive under the broker's
 from time import time
 from typing import NamedTuple
 
-from kremap.broker.coordinators import FENCE_OFFSET
-from kremap.broker.leases import Lease
-from kremap.broker.requests import grouped
-from kremap.broker.routes import PassThrough, Refusal, Remapped
-from kremap.broker.tasks import CLUSTER_FAULTS, now
-from kremap.broker.transactional_commit import Transaction, commit_in_transaction
+from kremap.control.leases import Lease
+from kremap.control.routes import PassThrough, Refusal, Remapped
+from kremap.groups.transactional_commit import Transaction, commit_in_transaction
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
-from kremap.handlers.pauses import is_paused
 from kremap.handlers.rows import NO_SUCH_PARTITION, Shape, physical_index
 from kremap.log.commits import Commit, Slot
 from kremap.mapping import VirtualPartition
+from kremap.produce.pauses import is_paused
 from kremap.telemetry import metrics
+from kremap.upstream.coordinators import FENCE_OFFSET
+from kremap.upstream.requests import grouped
+from kremap.upstream.tasks import CLUSTER_FAULTS, now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
 from kremap.wire.messages import Message, revise

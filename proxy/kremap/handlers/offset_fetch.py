@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from kremap.broker import coordinators
-from kremap.broker.requests import grouped
-from kremap.broker.routes import PassThrough, Refusal, Remapped
-from kremap.broker.tasks import CLUSTER_FAULTS
+from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
 from kremap.handlers.rows import Shape, physical_index, routes_of_stored, translate_rows
 from kremap.log.commits import Commits, Slot
 from kremap.mapping import VirtualPartition
+from kremap.upstream import coordinators
+from kremap.upstream.requests import grouped
+from kremap.upstream.tasks import CLUSTER_FAULTS
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise

@@ -7,14 +7,14 @@ straight on. Departures from Kafka: `acks=1` waits for replication, and a batch 
 import asyncio
 from collections.abc import Sequence
 
-from kremap.broker.leases import Lease
-from kremap.broker.queues import Submission
-from kremap.broker.routes import PassThrough, Refusal, Remapped, Route
-from kremap.broker.tasks import now
+from kremap.control.leases import Lease
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Body, Pending, translates_frames
 from kremap.handlers.rows import protected
+from kremap.produce.queues import Submission
 from kremap.telemetry import metrics
+from kremap.upstream.tasks import now
 from kremap.wire import produce
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError

@@ -7,11 +7,11 @@ the rest: it asks the broker about physical partitions, and hands each answer to
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from kremap.broker.cluster import NO_ID
-from kremap.broker.routes import PassThrough, Refusal, Remapped, Route
 from kremap.config.rules import OWN_TOPICS
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call
+from kremap.upstream.cluster import NO_ID
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey

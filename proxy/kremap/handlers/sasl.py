@@ -3,12 +3,12 @@
 import asyncio
 
 from kremap.auth.login import Exchange, Reply
-from kremap.broker.credentials import LoginFailed
-from kremap.broker.tasks import now
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
+from kremap.upstream.credentials import LoginFailed
+from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message

@@ -1,6 +1,6 @@
 """Share groups (KIP-932). They work on topics that pass through, and are refused on remapped ones."""
 
-from kremap.broker.routes import PassThrough, Refusal, Remapped
+from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, translate_rows
 from kremap.wire.api import Api

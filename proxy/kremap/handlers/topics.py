@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from kremap.broker.cluster import NO_ID
-from kremap.broker.routes import PassThrough, Refusal, Remapped
+from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, all_lanes, physical_index, protected, translate_rows
+from kremap.upstream.cluster import NO_ID
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise

@@ -1,13 +1,13 @@
 """The transaction APIs that name partitions. The broker's coordinator does all the rest."""
 
-from kremap.broker.partition import Partition
-from kremap.broker.routes import Refusal, Remapped
 from kremap.config.rules import OFFSETS_TOPIC
+from kremap.control.routes import Refusal, Remapped
 from kremap.handlers.declare import Call, translates
-from kremap.handlers.pauses import is_paused
 from kremap.handlers.rows import Shape, all_lanes, translate_rows
 from kremap.log.producers import sequence_after
 from kremap.mapping import VirtualPartition
+from kremap.produce.pauses import is_paused
+from kremap.storage.packed import Partition
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise

@@ -11,8 +11,7 @@ from typing import Any, Literal
 
 from prometheus_client import CollectorRegistry, generate_latest
 
-from kremap.broker.backend import Backend
-from kremap.broker.tasks import CLUSTER_FAULTS, spawn
+from kremap.backend import Backend
 from kremap.config import Config
 from kremap.config.identity import security_warnings
 from kremap.server.collector import StateCollector
@@ -22,6 +21,7 @@ from kremap.server.memory import keep_to_budget
 from kremap.server.ports import bind
 from kremap.telemetry.logs import log
 from kremap.telemetry.metrics import REGISTRY
+from kremap.upstream.tasks import CLUSTER_FAULTS, spawn
 from kremap.wire import walk
 
 _DRAIN_SECONDS = 10

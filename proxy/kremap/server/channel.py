@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kremap.broker.cache import Cache
-from kremap.broker.link import Link
-from kremap.broker.tasks import now
 from kremap.config import Address
+from kremap.storage.cache import Cache
 from kremap.telemetry import metrics
+from kremap.upstream.link import Link
+from kremap.upstream.tasks import now
 from kremap.wire.primitives import INT32, Buffer
 
 MAX_UNANSWERED_BYTES = 6 * 2**20

@@ -8,9 +8,9 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from kremap.broker.backend import Backend
-from kremap.broker.partition import Partition
+from kremap.backend import Backend
 from kremap.server.listener import Listener
+from kremap.storage.packed import Partition
 from kremap.telemetry.metrics import PREFIX, fetched_bytes, wanted_bytes
 
 # Clients name groups, so there could be any number. Those furthest behind are kept.

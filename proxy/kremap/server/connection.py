@@ -13,10 +13,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from kremap.auth.login import Login
-from kremap.broker.cache import Cache
-from kremap.broker.connection import Unreachable, explain
-from kremap.broker.credentials import LoginFailed
-from kremap.broker.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.config.model import ListenConfig
 from kremap.handlers.api_versions import offered
 from kremap.handlers.client import Client
@@ -24,8 +20,12 @@ from kremap.handlers.declare import Body, Handle
 from kremap.handlers.sasl import take_token
 from kremap.handlers.table import HANDLERS
 from kremap.server.channel import Channel
+from kremap.storage.cache import Cache
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
+from kremap.upstream.connection import Unreachable, explain
+from kremap.upstream.credentials import LoginFailed
+from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, KafkaError, error_name
 from kremap.wire.frames import Request, decode_request_frame, encode_response_frame

@@ -4,15 +4,15 @@ import asyncio
 import socket
 
 from kremap.auth.login import Guard, Login
-from kremap.broker.backend import Backend
-from kremap.broker.connection import Unreachable
-from kremap.broker.tasks import every, spawn
+from kremap.backend import Backend
 from kremap.handlers.addresses import Addresses
 from kremap.handlers.client import Client
 from kremap.server.connection import ClientConnection
 from kremap.server.ports import accept_all, bind_all
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
+from kremap.upstream.connection import Unreachable
+from kremap.upstream.tasks import every, spawn
 
 
 class Listener:

@@ -10,8 +10,8 @@ import mmap
 import os
 from contextlib import suppress
 
-from kremap.broker.cache import Cache
-from kremap.broker.tasks import every
+from kremap.storage.cache import Cache
+from kremap.upstream.tasks import every
 
 _CHECK_SECONDS = 0.05
 _ABOVE_BUDGET_BYTES = 60 * 2**20

@@ -4,10 +4,10 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from kremap.broker.connection import explain
 from kremap.config import Address
 from kremap.config.model import ListenConfig
 from kremap.telemetry.logs import log
+from kremap.upstream.connection import explain
 
 _BACKLOG = 1024
 

@@ -5,7 +5,7 @@ from kremap.wire.primitives cimport Reader, Writer, size_of
 
 @cython.final
 @cython.no_gc
-cdef class Wanted:
+cdef class FetchPartition:
     cdef public object partition, leader_epoch, offset, last_fetched_epoch, max_bytes
 
 
@@ -16,10 +16,10 @@ cdef class Fetched:
     cdef public object preferred_replica, diverging, leader
 
 
-cdef Wanted _decode_wanted(int version, Reader reader)
+cdef FetchPartition _decode_wanted(int version, Reader reader)
 @cython.locals(writer=Writer)
 cpdef list encode_request(int version, request)
-cdef _encode_wanted(int version, Writer writer, Wanted wanted)
+cdef _encode_wanted(int version, Writer writer, FetchPartition wanted)
 @cython.locals(fetched=Fetched, _=Py_ssize_t)
 cdef Fetched _decode_fetched(int version, Reader reader)
 @cython.locals(writer=Writer)

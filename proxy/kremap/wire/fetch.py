@@ -27,7 +27,7 @@ _DIVERGING_TAG, _LEADER_TAG = 0, 1
 
 
 @dataclass
-class Wanted:
+class FetchPartition:
     partition: int
     leader_epoch: int
     offset: int
@@ -36,7 +36,7 @@ class Wanted:
 
 
 class FetchRequest(NamedTuple):
-    topics: list[tuple[TopicKey, list[Wanted]]]
+    topics: list[tuple[TopicKey, list[FetchPartition]]]
     max_wait_ms: int = 0
     min_bytes: int = 0
     max_bytes: int = 2**31 - 1
@@ -93,14 +93,14 @@ def decode_request(version: int, body: Buffer) -> FetchRequest:
     )
 
 
-def _decode_wanted(version: int, reader: Reader) -> Wanted:
+def _decode_wanted(version: int, reader: Reader) -> FetchPartition:
     partition = reader.integer(4)
     leader_epoch = reader.integer(4) if version >= 9 else -1
     offset = reader.integer(8)
     last_fetched_epoch = reader.integer(4) if version >= FIRST_FLEXIBLE else -1
     if version >= 5:
         reader.integer(8)  # a follower's log start
-    wanted = Wanted(partition, leader_epoch, offset, last_fetched_epoch, reader.integer(4))
+    wanted = FetchPartition(partition, leader_epoch, offset, last_fetched_epoch, reader.integer(4))
     reader.tags()
     return wanted
 
@@ -134,7 +134,7 @@ def encode_request(version: int, request: FetchRequest) -> list[Buffer]:
     return writer.parts()
 
 
-def _encode_wanted(version: int, writer: Writer, wanted: Wanted) -> None:
+def _encode_wanted(version: int, writer: Writer, wanted: FetchPartition) -> None:
     writer.put_integer(wanted.partition, 4)
     if version >= 9:
         writer.put_integer(wanted.leader_epoch, 4)

@@ -1,8 +1,8 @@
 """`kremap`, broken on purpose: it acknowledges a batch on the broker's word, with no read-back."""
 
-from kremap.broker import writer
 from kremap.cli.main import main
 from kremap.log.judge import Verdict
+from kremap.produce import writer
 
 
 async def believe_the_broker(_, flight, outcome, deadline):

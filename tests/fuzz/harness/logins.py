@@ -8,8 +8,8 @@ from functools import cache
 from jwt.utils import base64url_encode
 
 from kremap.auth.mechanisms import Mechanisms
-from kremap.broker.credentials import LoginFailed
 from kremap.config.security import ListenerSasl
+from kremap.upstream.credentials import LoginFailed
 from tests.fuzz.harness.target import Target, joined, parts_of, pick, with_odd_values
 
 _SIGNING_KEY = b"a key that signs nothing but test tokens"

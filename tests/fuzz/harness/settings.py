@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from kremap.auth.certificates import map_principal, parse_rules
 from kremap.auth.users import read_users
-from kremap.broker.credentials import LoginFailed
 from kremap.config import ConfigError, load_config
 from kremap.config.security import Credentials
+from kremap.upstream.credentials import LoginFailed
 from tests.fuzz.harness.target import Target, joined, parts_of, with_odd_values
 
 KAFKA = b"kafka: {bootstrap_servers: 'kafka:9092'}\n"

@@ -1,0 +1,79 @@
+"""Everything that stands behind the proxy's listeners, assembled."""
+
+import asyncio
+from time import time
+from typing import Self
+
+from kremap.config import Config, MappingConfig
+from kremap.control.catalog import Catalog
+from kremap.control.registry import OffsetStore, StateStore
+from kremap.control.replicas import HEARTBEAT_SECONDS, Replicas
+from kremap.groups.upkeep import LAG_SECONDS, Groups
+from kremap.storage.cache import Cache
+from kremap.storage.packed import Services
+from kremap.storage.snapshotter import SWEEP_SECONDS, TICK_SECONDS, Snapshotter
+from kremap.telemetry.logs import log
+from kremap.upstream.cluster import Cluster
+from kremap.upstream.tailer import Tailer
+from kremap.upstream.tasks import every, spawn
+
+_CONTACT_SECONDS = 1
+
+
+class Backend:
+    def __init__(self, config: Config, *, serves: bool = True, creates: bool = True) -> None:
+        """Unless it `serves`, it registers no topic. Unless it `creates`, the state topic must exist."""
+        self.config = config
+        self.cluster = Cluster(config.kafka)
+        self.tailer = Tailer(self.cluster)
+        self.store = StateStore(self.tailer)
+        self.offsets = OffsetStore(self.tailer)
+        self.cache = Cache(config.cache.max_bytes)
+        self.services = Services(self.tailer, self.store, self.cache)
+        self.catalog = Catalog(config.mapping if serves else MappingConfig(), self.services)
+        self.keeper = Snapshotter(self.catalog, self.store)
+        self.groups = Groups(self.catalog, self.store, self.offsets, config.kafka.group_sweep_interval_secs)
+        self.replicas = Replicas(config, self.store)
+        self._creates = creates
+        self._chores: list[asyncio.Task[None]] = []
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.cluster.describe([])
+            await self.store.open(create=self._creates)
+            await self.store.keep_in_touch()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for chore in self._chores:
+            chore.cancel()
+        self.catalog.close()
+        self.tailer.close()
+        self.cluster.close()
+
+    async def thaw_abandoned(self) -> None:
+        """Gives up for a cut-over that has outlived its time limit. If that was only slow, it loses."""
+        for registration in list(self.store.state.registrations.values()):
+            if registration.phase in ("draining", "frozen") and registration.expires_ms < time() * 1000:
+                log.warning("ending a freeze that a migration left behind", topic=registration.name)
+                await self.store.register(registration.moved_to("copying"))
+
+    async def start_serving(self) -> None:
+        """Finds the topics, and starts the timed work of a proxy that serves."""
+        await self.offsets.journals[0].open()
+        await self.catalog.refresh()
+        chores = [
+            every(_CONTACT_SECONDS, self.store.keep_in_touch),
+            every(_CONTACT_SECONDS, self.thaw_abandoned),
+            every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
+            every(TICK_SECONDS, self.keeper.save_snapshots),
+            every(SWEEP_SECONDS, self.keeper.sweep),
+            every(LAG_SECONDS, self.groups.measure_lag),
+            every(self.config.kafka.group_sweep_interval_secs, self.groups.expire_offsets),
+        ]
+        if interval := self.config.kafka.metadata_refresh_interval_secs:
+            chores.append(every(interval, self.catalog.refresh))
+        self._chores = [spawn(chore) for chore in chores]

@@ -1,0 +1,1 @@
+"""What is registered, and so where a name lives."""

@@ -1,0 +1,50 @@
+"""A look at a topic that is not registered: was it written to, and does it hold entries?"""
+
+from typing import NamedTuple
+
+from kremap.log.entry import is_entry
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.wire import batch as batches
+from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.messages import Message
+
+_PARTITIONS_SAMPLED = 4
+
+
+class Survey(NamedTuple):
+    written: bool
+    holds_entries: bool
+    is_complete: bool  # false if a partition has no leader
+
+
+async def survey(cluster: Cluster, topic: Message) -> Survey:
+    led = [row.partition_index for row in topic.partitions if row.leader_id >= 0]
+    places = [TopicPartition(topic.name, topic.topic_id, index) for index in led]
+    ends = await requests.offsets(cluster, places, requests.LATEST)
+    starts = await requests.offsets(cluster, [place for place in places if ends[place]], requests.EARLIEST)
+    holds_entries = False
+    for place in [place for place, start in starts.items() if start < ends[place]][:_PARTITIONS_SAMPLED]:
+        # An adopted topic has entries only at its end, where the last record may be a transaction's marker.
+        for position in {starts[place], max(starts[place], ends[place] - 2), ends[place] - 1}:
+            holds_entries = holds_entries or await _is_entry_at(cluster, place, position)
+    return Survey(bool(starts), holds_entries, len(led) == len(topic.partitions))
+
+
+async def _is_entry_at(cluster: Cluster, place: TopicPartition, position: int) -> bool:
+    try:
+        fetched = await requests.read(cluster, place, position, 1)
+    except KafkaError as error:
+        # The proxy needs no right to read a topic that passes through.
+        if error.code in (ErrorCode.topic_authorization_failed, ErrorCode.offset_out_of_range):
+            return False
+        raise
+    for batch in batches.split_batches(b"".join(fetched.records)):
+        if batch[batches.MAGIC_AT] == batches.MAGIC:
+            try:
+                return any(
+                    is_entry(record[2]) for record in batches.read_records(batch, batches.read_header(batch))
+                )
+            except ValueError:
+                return False
+    return False

@@ -1,0 +1,1 @@
+"""The read path: fetch sessions, and the pass over their lanes that fills a response."""

@@ -1,0 +1,28 @@
+cimport cython
+
+from kremap.storage.cache cimport Cache
+from kremap.log.block cimport Block
+from kremap.log.ledger cimport Ledger, Placed
+
+
+@cython.final
+cdef class History:
+    cdef readonly Ledger ledger
+    cdef readonly object origin
+    cdef object _scanner, _marks, _reading
+    cdef Cache _cache
+    cdef list _blocks
+    cdef Block _tail
+    cdef Py_ssize_t _tail_size
+    cdef bint _reading_ahead, _closed
+
+    @cython.locals(tail=Block)
+    cpdef Block open_tail(self)
+    cpdef seal_tail(self, Block tail)
+    @cython.locals(block=Block)
+    cpdef Block cached(self, lane, offset, bint committed)
+    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, block=Block)
+    cdef Py_ssize_t _blocks_before(self, lane, offset) except -1
+
+
+cdef list _fill(Block block, Ledger ledger, list batches, limit)

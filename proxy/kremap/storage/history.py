@@ -1,0 +1,236 @@
+"""Where a physical partition's records are: in cached blocks, or on the broker behind a search.
+
+The tailer's batches fill one block after another. An older offset is found by a binary search over
+waypoints, and read as a block that all lanes then share. Cached blocks never overlap.
+"""
+
+import asyncio
+from bisect import bisect_right
+from collections import deque
+from contextlib import suppress
+from operator import attrgetter
+
+from kremap.log.block import Block
+from kremap.log.entry import Checkpoint
+from kremap.log.ledger import Aborted, Halt, Ledger, Placed
+from kremap.mapping import PhysicalOffset, VirtualPartition
+from kremap.storage.cache import Cache
+from kremap.storage.scan import Scanner
+from kremap.telemetry import metrics
+from kremap.upstream.tasks import spawn
+from kremap.wire.errors import ErrorCode, KafkaError
+
+_REMEMBERED_COUNTERS = 640
+_START = attrgetter("start.position")
+
+
+class History:
+    def __init__(self, ledger: Ledger, scanner: Scanner, cache: Cache) -> None:
+        self.ledger = ledger
+        self.origin = Checkpoint(PhysicalOffset(0), {})  # at the log start, as last worked out
+        self._scanner = scanner
+        self._cache = cache
+        self._blocks: list[Block] = []
+        self._tail: Block | None = None
+        self._tail_size = 0  # as the cache knows it
+        lanes = ledger.scope.registration.remapper().compression_ratio
+        self._marks: deque[Checkpoint] = deque(maxlen=max(4, _REMEMBERED_COUNTERS // lanes))
+        self._reading = asyncio.Lock()
+        self._reading_ahead = False
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        for block in list(self._blocks):
+            self._cache.remove(block)
+
+    def open_tail(self) -> Block:
+        """The block for the ledger's next batch. `seal_tail` must follow before anything else runs."""
+        tail = self._tail
+        if tail is None or tail not in self._cache or tail.size >= self._cache.block_bytes:
+            tail = self._tail = Block(self.ledger.checkpoint())
+            self._cache.add(tail, self._blocks, len(self._blocks))
+        self._tail_size = tail.size
+        return tail
+
+    def seal_tail(self, tail: Block) -> None:
+        tail.end = self.ledger.position
+        self._cache.grew(tail, tail.size - self._tail_size)
+
+    def mark(self, abort: Aborted) -> None:
+        for block in self._blocks:
+            if block.end > abort.first or block is self._tail:
+                block.mark([abort])
+
+    def cached(self, lane: VirtualPartition, offset: int, committed: bool) -> Block | None:
+        index = self._blocks_before(lane, offset)
+        block = self._blocks[index - 1] if index else None
+        if block is None or not block.holds(lane, offset):
+            return None
+        if committed and block.provisional:
+            self._cache.remove(block)
+            return None
+        self._cache.touch(block)
+        return block
+
+    async def load(
+        self, lane: VirtualPartition, offset: int, *, committed: bool, block_bytes: int = 0
+    ) -> Block:
+        """The block that holds an offset, which must lie between the lane's earliest and its end."""
+        async with self._reading:
+            searched = False
+            start = None
+            while not (block := self.cached(lane, offset, committed)):
+                if offset < self.origin.counters.get(lane, 0) or self._closed:
+                    raise KafkaError(ErrorCode.offset_out_of_range)
+                # A consumer that reads on most likely finds its next batch in the next block.
+                is_first_try, start = start is None, self._latest_before(lane, offset, start)
+                if not searched and not (is_first_try and start.counters.get(lane, 0) == offset):
+                    start = self._latest_before(lane, offset, await self._search(start, lane, offset))
+                    searched = True
+                block = await self._read_block(start, block_bytes or self._cache.block_bytes, committed)
+                if block.holds(lane, offset):
+                    break
+                start = block.end_checkpoint()
+            return block
+
+    def read_ahead(self, lane: VirtualPartition, offset: int, block_bytes: int) -> None:
+        """Starts to load an offset that a consumer is about to ask for."""
+        if not (self._reading_ahead or self._reading.locked() or self.cached(lane, offset, False)):
+            self._reading_ahead = True
+            spawn(self._read_ahead(lane, offset, block_bytes))
+
+    async def _read_ahead(self, lane: VirtualPartition, offset: int, block_bytes: int) -> None:
+        try:
+            with suppress(Halt):  # whoever needs the block will be told
+                await self.load(lane, offset, committed=True, block_bytes=block_bytes)
+        finally:
+            self._reading_ahead = False
+
+    async def counters_at(self, position: PhysicalOffset) -> Checkpoint:
+        """For any position from the log start to the ledger's."""
+        known = min(
+            (checkpoint for checkpoint in self._checkpoints() if checkpoint.position >= position),
+            key=lambda checkpoint: checkpoint.position,
+            default=self.ledger.checkpoint(),
+        )
+        found = await self._scanner.count_back(
+            position, known.position, known=known, reset_at=self.ledger.reset_at
+        )
+        assert found is not None
+        if found.position != known.position:
+            self._marks.append(found)
+        return found
+
+    async def move_origin(self, log_start: PhysicalOffset) -> None:
+        async with self._reading:
+            if log_start > self.origin.position:
+                self.origin = await self.counters_at(log_start)
+                for block in [block for block in self._blocks if block.end <= log_start]:
+                    self._cache.remove(block)
+
+    def _blocks_before(self, lane: VirtualPartition, offset: int) -> int:
+        """How many cached blocks start at or before a lane's offset."""
+        blocks = self._blocks
+        low, high = 0, len(blocks)
+        while low < high:  # by hand, as `bisect` would call back into Python for each key
+            middle = (low + high) // 2
+            block = blocks[middle]
+            if block.start.counters.get(lane, 0) <= offset:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def _checkpoints(self) -> list[Checkpoint]:
+        return [self.origin, *self._marks, *(block.start for block in self._blocks)]
+
+    def _latest_before(self, lane: VirtualPartition, offset: int, known: Checkpoint | None) -> Checkpoint:
+        """The latest place known to lie before a lane's offset, which no cached block holds."""
+        scope = self.ledger.scope
+        candidates = [self.origin, known or self.origin]
+        candidates += (mark for mark in self._marks if mark.counters.get(lane, 0) <= offset)
+        if lane == scope.first_lane or scope.adopted_at:
+            before = min(offset, scope.adopted_at) if lane == scope.first_lane else scope.adopted_at
+            candidates.append(scope.known_checkpoint(PhysicalOffset(before)) or self.origin)
+        if index := self._blocks_before(lane, offset):
+            block = self._blocks[index - 1]
+            if (end := block.end_checkpoint()).counters.get(lane, 0) <= offset:
+                candidates.append(end)
+        return max(candidates, key=lambda checkpoint: checkpoint.position)
+
+    async def _search(self, low: Checkpoint, lane: VirtualPartition, offset: int) -> Checkpoint:
+        """A checkpoint before a lane's offset, and close to it."""
+        beyond = (mark.position for mark in self._checkpoints() if mark.counters.get(lane, 0) > offset)
+        left: int = low.position
+        right: int = min(beyond, default=self.ledger.position)
+        # A quiet lane's next batch is likelier near than far, so its steps start small and double.
+        step = self._records_per_block() * 2 if low.counters.get(lane, 0) == offset else right
+        while right - left > 2 * self._records_per_block():
+            middle = min(left + step, (left + right) // 2)
+            found = await self._scanner.waypoint_after(middle, right, self.ledger.reset_at)
+            if found and found.counters.get(lane, 0) <= offset:
+                low = max(low, found, key=lambda checkpoint: checkpoint.position)
+                left, step = max(middle, found.position), step * 2
+            else:
+                right = min(middle, found.position) if found else middle
+            if found:
+                self._marks.append(found)
+        return low
+
+    def _records_per_block(self) -> int:
+        return 1 + int(self._cache.block_bytes / self._scanner.bytes_per_record)
+
+    async def _read_block(self, start: Checkpoint, size: int, committed: bool) -> Block:
+        metrics.cache_misses.value += 1
+        # Only a `read_committed` fetch says what was aborted, and it ends at the first open transaction.
+        batches, aborted = await self._scanner.read(start.position, size, committed=True)
+        block = Block(start, provisional=not batches)
+        if not batches and not committed:
+            batches, _ = await self._scanner.read(start.position, size)
+        if is_shared := size <= self._cache.block_bytes:  # copies, or one lane would keep all lanes alive
+            batches = [batch.toreadonly() for batch in batches]
+        index = bisect_right(self._blocks, start.position, key=_START)
+        limit = self._blocks[index].start.position if index < len(self._blocks) else self.ledger.position
+        markers = _fill(
+            block, Ledger.at(self.ledger.scope, start, reset_at=self.ledger.reset_at), batches, limit
+        )
+        if block.end == start.position:
+            raise KafkaError(ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet")
+        block.mark(_with_ends(aborted, markers, block.end))
+        if not is_shared:  # it keeps the whole response alive
+            block.size += max(len(memoryview(batches[0].obj)) - block.payload, 0)
+        metrics.fetched_bytes.value += block.payload
+        self._marks.append(block.end_checkpoint())
+        if not self._closed:
+            self._cache.add(block, self._blocks, index)
+            self._cache.grew(block, 0)
+        return block
+
+
+def _fill(block: Block, ledger: Ledger, batches: list[memoryview], limit: int) -> list[Aborted]:
+    """Adds what comes before a position, and returns the abort markers among it."""
+    markers, ledger.is_replay = [], True
+    for batch in batches:
+        for event in ledger.apply(batch, limit) if ledger.position < limit else ():
+            if isinstance(event, Placed):
+                block.add(event)
+            elif isinstance(event, Aborted):
+                markers.append(event)
+    block.end = ledger.position
+    return markers
+
+
+def _with_ends(aborted: list[tuple[int, int]], markers: list[Aborted], end: int) -> list[Aborted]:
+    """The broker says where aborted transactions begin. Each ends at its producer's next abort marker."""
+    return [
+        Aborted(
+            producer_id,
+            first,
+            min(
+                (seen.marker for seen in markers if seen.producer_id == producer_id and seen.marker > first),
+                default=end,
+            ),
+        )
+        for producer_id, first in aborted
+    ]

@@ -1,0 +1,101 @@
+"""Reads of a physical partition away from its tail, which find out what the counters were."""
+
+from collections.abc import AsyncIterator
+
+from kremap.log.entry import Checkpoint, Counters
+from kremap.log.ledger import Event, Halt, Ledger, Passed, Placed, Reset, Scope
+from kremap.log.snapshot import decode_snapshot
+from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
+from kremap.upstream import requests
+from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.wire.batch import read_header, split_batches
+from kremap.wire.errors import ErrorCode, KafkaError
+
+_SCAN_BYTES = 256 * 1024
+
+
+class Scanner:
+    def __init__(self, cluster: Cluster, place: TopicPartition, scope: Scope) -> None:
+        self.cluster = cluster
+        self.place = place
+        self.scope = scope
+        self.bytes_per_record = float(_SCAN_BYTES)  # as last seen: it turns distances in offsets into bytes
+
+    async def read(
+        self, position: int, max_bytes: int, *, committed: bool = False
+    ) -> tuple[list[memoryview], list[tuple[int, int]]]:
+        """Batches from `position` on, and the aborted transactions among them."""
+        fetched = await requests.read(self.cluster, self.place, position, max_bytes, committed=committed)
+        batches = [batch for records in fetched.records for batch in split_batches(records)]
+        if batches:
+            records = read_header(batches[-1]).next_offset - read_header(batches[0]).base_offset
+            self.bytes_per_record = sum(map(len, batches)) / records
+        return batches, list(fetched.aborted or ())
+
+    async def events(self, ledger: Ledger, until: int) -> AsyncIterator[Event]:
+        """Feeds a ledger up to a position."""
+        while ledger.position < until:
+            batches, _ = await self.read(ledger.position, _SCAN_BYTES)
+            for batch in batches:
+                for event in ledger.apply(batch, until) if ledger.position < until else ():
+                    yield event
+            if not batches:
+                raise KafkaError(
+                    ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet"
+                )
+
+    async def restore(self, snapshot: bytes | None) -> tuple[Ledger, PhysicalOffset]:
+        """A ledger that can follow the log from where it stands, and the log start."""
+        log_start = await requests.offset(self.cluster, self.place, requests.EARLIEST)
+        end = await requests.offset(self.cluster, self.place, requests.LATEST)
+        ledger = decode_snapshot(self.scope, snapshot) if snapshot else None
+        if ledger and ledger.position >= log_start:
+            if ledger.position > end or await self._diverges(ledger):
+                raise Halt("truncated", f"the log lost counted records before offset {ledger.position}")
+            return ledger, log_start
+        start = await self.count_back(max(log_start, PhysicalOffset(self.scope.adopted_at)), end)
+        if start is None:
+            counted = ledger.position if ledger else 0
+            raise Halt(
+                "uncounted", f"offsets {counted} to {log_start - 1} were deleted before they were counted"
+            )
+        return Ledger.at(self.scope, start), log_start
+
+    async def _diverges(self, ledger: Ledger) -> bool:
+        fetched = await requests.read(
+            self.cluster, self.place, ledger.position, 1, last_epoch=ledger.leader_epoch
+        )
+        return fetched.diverging is not None
+
+    async def waypoint_after(self, position: int, until: int, reset_at: int) -> Checkpoint | None:
+        """The first waypoint between two positions. The place that it tells of is a little earlier."""
+        async for event in self.events(
+            Ledger(self.scope, PhysicalOffset(position), reset_at=reset_at), until
+        ):
+            if isinstance(event, Passed | Reset):
+                return event.checkpoint
+        return None
+
+    async def count_back(
+        self, position: PhysicalOffset, until: int, *, known: Checkpoint | None = None, reset_at: int = -1
+    ) -> Checkpoint | None:
+        """The counters at a position: those at the next waypoint, less what lies between.
+
+        `known` stands in if no waypoint comes before `until`. Without it, there may be no answer.
+        """
+        if adopted := self.scope.known_checkpoint(position):
+            return adopted
+        used: list[tuple[int, VirtualPartition, int]] = []
+        async for event in self.events(Ledger(self.scope, position, reset_at=reset_at), until):
+            if isinstance(event, Placed):
+                used.append((event.position, event.lane, event.end - event.offset))
+            elif isinstance(event, Passed | Reset) and event.checkpoint.position >= position:
+                known = event.checkpoint
+                break
+        if known is None:
+            return None
+        counters: Counters = dict(known.counters)
+        for at, lane, width in used:
+            if at < known.position:
+                counters[lane] = VirtualOffset(counters.get(lane, 0) - width)
+        return Checkpoint(position, counters)

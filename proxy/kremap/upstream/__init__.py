@@ -1,0 +1,1 @@
+"""Talking to Kafka: connections, credentials, metadata, coordinators and the tailer."""

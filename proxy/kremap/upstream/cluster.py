@@ -1,0 +1,168 @@
+"""The brokers, who leads what, and the proxy's own connections to them."""
+
+import asyncio
+import random
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from kremap.config import Address, KafkaConfig
+from kremap.upstream.connection import Connection, Unreachable
+from kremap.upstream.credentials import Credentials
+from kremap.upstream.tasks import spawn
+from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.hints import Leader
+from kremap.wire.messages import Message
+from kremap.wire.primitives import TopicKey
+
+# A broker serves a connection one request at a time, so slow kinds of work each get their own.
+Purpose = Literal["control", "tail", "history", "write"]
+
+NO_LEADER = Leader(-1, -1)
+NO_ID = UUID(int=0)
+
+_FIRST_METADATA_WITH_IDS = 10
+
+
+class Broker(NamedTuple):
+    address: Address
+    rack: str | None
+
+
+class TopicPartition(NamedTuple):
+    """A partition on the broker."""
+
+    topic: str
+    topic_id: UUID
+    partition: int
+
+    def key(self, *, by_id: bool) -> TopicKey:
+        return self.topic_id if by_id else self.topic
+
+
+class TopicGone(KafkaError):
+    def __init__(self, topic: str) -> None:
+        super().__init__(ErrorCode.unknown_topic_or_partition, f"the topic {topic} was deleted")
+
+
+class Cluster:
+    def __init__(self, config: KafkaConfig) -> None:
+        self.config = config
+        self.credentials = Credentials(config)
+        self.brokers: dict[int, Broker] = {}  # all that were ever seen
+        self.live: list[int] = []  # in the latest metadata
+        self._leaders: dict[UUID, dict[int, Leader]] = {}
+        self._connections: dict[tuple[int, Purpose], asyncio.Task[Connection]] = {}
+        self._any: Connection | None = None
+        self._connecting = asyncio.Lock()
+
+    def close(self) -> None:
+        for opening in self._connections.values():
+            if connection := _opened(opening):
+                connection.close()
+            opening.cancel()
+        if self._any:
+            self._any.close()
+
+    async def dial(self, broker_id: int | None, *, log_in: bool = True) -> Connection:
+        """A new connection to a broker, or to the first that answers."""
+        if broker_id is not None:
+            if broker_id not in self.brokers:
+                await self.describe([])
+            if broker_id not in self.brokers:
+                raise Unreachable(f"the cluster has no broker {broker_id}")
+            return await Connection.open(
+                self.brokers[broker_id].address, self.config, self.credentials, log_in=log_in
+            )
+        known = [self.brokers[broker].address for broker in random.sample(self.live, len(self.live))]
+        faults = []
+        for address in dict.fromkeys([*known, *self.config.bootstrap_servers]):
+            try:
+                return await Connection.open(address, self.config, self.credentials, log_in=log_in)
+            except Unreachable as error:
+                faults.append(str(error))
+        raise Unreachable("; ".join(faults))
+
+    async def any_connection(self) -> Connection:
+        async with self._connecting:
+            if self._any is None or not self._any.is_open:
+                self._any = await self.dial(None)
+            return self._any
+
+    async def connection(self, broker_id: int, purpose: Purpose) -> Connection:
+        opening = self._connections.get((broker_id, purpose))
+        if opening and (connection := _opened(opening)):
+            return connection
+        if opening is None or opening.done():
+            opening = self._connections[broker_id, purpose] = spawn(self.dial(broker_id))
+        return await asyncio.shield(opening)
+
+    async def metadata(
+        self, topics: Iterable[TopicKey] | None, via: Connection | None = None, **more: bool
+    ) -> Message:
+        """Asks for metadata, and learns from it. Nothing is created unless `more` says so."""
+        via = via or await self.any_connection()
+        if via.best_version(Api.METADATA) < _FIRST_METADATA_WITH_IDS:
+            raise Unreachable(f"{via.address}: it has no topic ids; kremap needs Kafka 2.8 or later")
+        named = topics if topics is None else [_metadata_row(key) for key in topics]
+        response = await via.call(Api.METADATA, {"topics": named, "allow_auto_topic_creation": False} | more)
+        self.learn_brokers(
+            (broker.node_id, broker.host, broker.port, broker.rack) for broker in response.brokers
+        )
+        self.live = [broker.node_id for broker in response.brokers] or self.live
+        for topic in response.topics:
+            if topic.topic_id in self._leaders:
+                self._learn_leaders(topic)
+        return response
+
+    async def describe(self, names: Iterable[str], via: Connection | None = None) -> dict[str, Message]:
+        """The topics' metadata by name. From now on, their leaders are kept track of."""
+        topics = {topic.name: topic for topic in (await self.metadata(names, via)).topics}
+        for topic in topics.values():
+            if topic.topic_id:
+                self._learn_leaders(topic)
+        return topics
+
+    def learn_brokers(self, brokers: Iterable[tuple[int, str, int, str | None]]) -> None:
+        for broker_id, host, port, rack in brokers:
+            self.brokers[broker_id] = Broker(Address(host, port), rack)
+
+    def leader(self, place: TopicPartition) -> Leader:
+        """As last heard."""
+        return self._leaders.get(place.topic_id, {}).get(place.partition, NO_LEADER)
+
+    async def find_leaders(self, places: Iterable[TopicPartition]) -> None:
+        """Raises if a topic is gone, or may not be described."""
+        ids = {place.topic: place.topic_id for place in places}
+        for name, topic in (await self.describe(ids)).items():
+            if fault := topic_fault(topic, ids[name]):
+                raise fault
+
+    def forget(self, topic_id: UUID) -> None:
+        self._leaders.pop(topic_id, None)
+
+    def _learn_leaders(self, topic: Message) -> None:
+        leaders = self._leaders.setdefault(topic.topic_id, {})
+        for partition in topic.partitions:
+            if partition.leader_epoch >= leaders.get(partition.partition_index, NO_LEADER).epoch:
+                leaders[partition.partition_index] = Leader(partition.leader_id, partition.leader_epoch)
+
+
+def topic_fault(topic: Message, topic_id: UUID) -> KafkaError | None:
+    """Why this metadata is not that of the topic with this id."""
+    if topic.error_code == ErrorCode.unknown_topic_or_partition or topic.topic_id not in (None, topic_id):
+        return TopicGone(topic.name)
+    if topic.error_code:
+        return KafkaError(topic.error_code, f"describing {topic.name}: {topic.error_code.name.upper()}")
+    return None
+
+
+def _metadata_row(key: TopicKey) -> dict[str, TopicKey | None]:
+    return {"topic_id": key, "name": None} if isinstance(key, UUID) else {"name": key}
+
+
+def _opened(opening: asyncio.Task[Connection]) -> Connection | None:
+    if opening.done() and not opening.cancelled() and not opening.exception() and opening.result().is_open:
+        return opening.result()
+    return None

@@ -1,0 +1,258 @@
+"""One connection to a broker. Requests may be pipelined; the broker answers them one at a time."""
+
+import asyncio
+import os
+import ssl
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version as package_version
+from typing import Self
+
+from kremap.config import Address, KafkaConfig
+from kremap.telemetry import metrics
+from kremap.upstream.credentials import Credentials, LoginFailed
+from kremap.upstream.link import Link
+from kremap.wire import fetch, frames, messages, produce
+from kremap.wire.api import Api
+from kremap.wire.errors import BadFrame, ErrorCode, KafkaError
+from kremap.wire.messages import Message
+from kremap.wire.primitives import INT16, Buffer
+
+OWN_CLIENT_ID = "kremap"
+
+_MAX_RESPONSE_BYTES = 2**28
+_HANDSHAKE_VERSION = 3
+_NEVER = float("inf")
+_RENEW_AT = 0.7  # of a SASL session's life
+_SOFTWARE = {"client_software_name": "kremap", "client_software_version": package_version("kremap")}
+
+
+class Unreachable(Exception):
+    """The connection couldn't be made, or is lost. What was sent on it may or may not have happened."""
+
+
+@dataclass(slots=True)
+class _Call:
+    api: Api
+    version: int
+    client_id: str | None
+    response: asyncio.Future[memoryview] | None
+    wait_ms: int | None
+    correlation_id: int = -1  # once it is sent
+    deadline: float = _NEVER
+
+
+def explain(error: Exception) -> str:
+    """A socket's or TLS's fault, in plain words."""
+    if isinstance(error, ssl.SSLError):
+        return f"TLS: {getattr(error, 'verify_message', None) or error.reason or error}"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
+    return str(error) or "it closed the connection; does it speak this security protocol?"
+
+
+def versions_in(greeting: Message) -> dict[int, range]:
+    return {api.api_key: range(api.min_version, api.max_version + 1) for api in greeting.api_keys}
+
+
+class Connection(Link):
+    greeting: Message  # the broker's ApiVersions response, which it gives only once before SASL
+    _credentials: Credentials
+
+    def __init__(self, address: Address, config: KafkaConfig) -> None:
+        super().__init__(_MAX_RESPONSE_BYTES)
+        self.address = address
+        self.client_id: str | None = OWN_CLIENT_ID
+        self.versions: dict[int, range] = {}  # what the broker offers, by API key
+        self.on_close: Callable[[], None] | None = None
+        self._timeout = config.request_timeout_ms / 1000
+        self._loop = asyncio.get_running_loop()
+        self._pending: deque[_Call] = deque()
+        # One timer serves all that is pending: a timer for each request costs more than sending it.
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._watched_at = _NEVER
+        self._correlation_id = 0
+        self._closed_because: str | None = None
+        self._renew_at = _NEVER
+        self._renewal: asyncio.Task[None] | None = None
+        self._held: list[tuple[_Call, Sequence[Buffer]]] = []
+
+    @classmethod
+    async def open(
+        cls, address: Address, config: KafkaConfig, credentials: Credentials, *, log_in: bool = True
+    ) -> Self:
+        """Without `log_in`, SASL is left to the client that this connection is for."""
+        connection = cls(address, config)
+        try:
+            async with asyncio.timeout(config.connection_timeout_ms / 1000):
+                await connection._loop.create_connection(lambda: connection, *address, ssl=credentials.tls)
+                await connection._handshake()
+                if log_in and credentials.mechanism:
+                    await connection._log_in(credentials)
+        except BaseException as error:
+            connection.close()
+            if isinstance(error, TimeoutError):
+                raise Unreachable(f"{address}: no answer in {config.connection_timeout_ms} ms") from None
+            if isinstance(error, OSError | LoginFailed):
+                raise Unreachable(f"{address}: {explain(error)}") from None
+            raise
+        return connection
+
+    @property
+    def is_open(self) -> bool:
+        return self._closed_because is None
+
+    def close(self, cause: str = "the connection was closed") -> None:
+        if self._closed_because is not None:
+            return
+        self._closed_because = f"{self.address}: {cause}"
+        if hasattr(self, "transport"):
+            self.transport.close()
+        self._watch(_NEVER)
+        for response in [call.response for call in self._pending] + [call.response for call, _ in self._held]:
+            if response and not response.done():
+                response.set_exception(Unreachable(self._closed_because))
+                response.exception()  # whoever sent it may be gone, which is no fault
+        self._pending.clear()
+        self._held.clear()
+        if self.on_close:
+            self.on_close()
+
+    def best_version(self, api: Api) -> int:
+        offered = self.versions.get(api, range(0))
+        if not offered or (best := min(offered[-1], api.versions[-1])) < max(offered[0], api.versions[0]):
+            raise KafkaError(ErrorCode.unsupported_version, f"the broker at {self.address} lacks {api.label}")
+        return best
+
+    def tell(self, api: Api, version: int, body: Sequence[Buffer]) -> None:
+        """Sends a request that has no response."""
+        self._submit(_Call(api, version, self.client_id, None, None), body)
+
+    def send(
+        self, api: Api, version: int, body: Sequence[Buffer], *, wait_ms: int | None = 0
+    ) -> asyncio.Future[memoryview]:
+        """Sends a request in its turn. The broker may hold it for `wait_ms`, or any time if that is None."""
+        response = self._loop.create_future()
+        self._submit(_Call(api, version, self.client_id, response, wait_ms), body)
+        return response
+
+    def _submit(self, call: _Call, body: Sequence[Buffer]) -> None:
+        if self._closed_because:
+            raise Unreachable(self._closed_because)
+        if self._renewal is None and self._loop.time() > self._renew_at:
+            self._renewal = asyncio.create_task(self._renew())
+        if self._renewal is None or call.api in (Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE):
+            self._transmit(call, body)
+        else:
+            self._held.append((call, body))
+
+    def _transmit(self, call: _Call, body: Sequence[Buffer]) -> None:
+        call.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
+        self.write(
+            frames.encode_request_frame(call.api, call.version, call.correlation_id, call.client_id, body)
+        )
+        if call.response is not None:
+            self._pending.append(call)
+            if call.wait_ms is not None:
+                call.deadline = self._loop.time() + self._timeout + max(call.wait_ms, 0) / 1000
+                if call.deadline < self._watched_at:
+                    self._watch(call.deadline)
+
+    def _watch(self, moment: float) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        self._watched_at = moment
+        self._watchdog = None if moment == _NEVER else self._loop.call_at(moment, self._check_deadlines)
+
+    def _check_deadlines(self) -> None:
+        first = min(self._pending, key=lambda call: call.deadline, default=None)
+        if first and first.deadline <= self._watched_at:
+            self.close(f"no answer to {first.api.label} in time")
+        else:
+            self._watch(first.deadline if first else _NEVER)
+
+    async def call(
+        self, api: Api, request: Message, version: int | None = None, *, wait_ms: int | None = 0
+    ) -> Message:
+        version = self.best_version(api) if version is None else version
+        body = await self.send(
+            api, version, [messages.encode_request(api, version, request)], wait_ms=wait_ms
+        )
+        try:
+            return messages.decode_response(api, version, body)
+        except BadFrame as error:
+            self.bad_frame_received(error)
+            raise Unreachable(self._closed_because) from None
+
+    async def fetch(self, version: int, request: fetch.FetchRequest) -> fetch.FetchResponse:
+        body = fetch.encode_request(version, request)
+        return fetch.decode_response(
+            version, await self.send(Api.FETCH, version, body, wait_ms=request.max_wait_ms)
+        )
+
+    async def produce(self, version: int, request: produce.ProduceRequest) -> produce.ProduceResponse:
+        body = produce.encode_request(version, request)
+        response = await self.send(Api.PRODUCE, version, body, wait_ms=request.timeout_ms)
+        return produce.decode_response(version, response)
+
+    async def _handshake(self) -> None:
+        request = messages.encode_request(Api.API_VERSIONS, _HANDSHAKE_VERSION, _SOFTWARE)
+        body = await self.send(Api.API_VERSIONS, _HANDSHAKE_VERSION, [request])
+        try:
+            if body[: INT16.size] != INT16.pack(0):
+                raise BadFrame("it refused ApiVersions; kremap needs Kafka 2.8 or later")
+            self.greeting = messages.decode_response(Api.API_VERSIONS, _HANDSHAKE_VERSION, body)
+        except BadFrame as error:
+            raise Unreachable(f"{self.address}: {error}") from None
+        self.versions = versions_in(self.greeting)
+
+    async def _log_in(self, credentials: Credentials) -> None:
+        conversation, began = await credentials.conversation(), self._loop.time()
+        offer = await self.call(Api.SASL_HANDSHAKE, {"mechanism": credentials.mechanism}, 1, wait_ms=None)
+        if offer.error_code:
+            theirs = ", ".join(offer.mechanisms) or "no SASL"
+            raise LoginFailed(f"it doesn't take {credentials.mechanism}, and offers {theirs}")
+        token = next(conversation)
+        with suppress(StopIteration):
+            while True:
+                answer = await self.call(Api.SASL_AUTHENTICATE, {"auth_bytes": token})
+                if answer.error_code:
+                    raise LoginFailed(f"it refused the proxy's credentials: {answer.error_message}")
+                token = conversation.send(answer.auth_bytes)
+        lifetime_ms = getattr(answer, "session_lifetime", 0)
+        self._credentials = credentials
+        self._renew_at = began + _RENEW_AT * lifetime_ms / 1000 if lifetime_ms > 0 else _NEVER
+
+    async def _renew(self) -> None:
+        """KIP-368. Nothing may come between the handshake and the last token, so other requests are held."""
+        try:
+            await self._log_in(self._credentials)
+        except (LoginFailed, Unreachable) as error:
+            self.close(f"its session couldn't be renewed: {error}")
+        held, self._held, self._renewal = self._held, [], None
+        for call, body in held:
+            self._transmit(call, body)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        metrics.broker_connections.inc()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        metrics.broker_connections.dec()
+        self.close(explain(exc) if isinstance(exc, ssl.SSLError) else "the broker closed the connection")
+
+    def frame_received(self, frame: memoryview) -> None:
+        if not self._pending:
+            raise BadFrame("a response to no request")
+        pending = self._pending[0]
+        correlation_id, body = frames.decode_response_frame(frame, pending.api, pending.version)
+        if correlation_id != pending.correlation_id:
+            raise BadFrame("a response out of order")
+        self._pending.popleft()
+        if pending.response and not pending.response.done():
+            pending.response.set_result(body)
+
+    def bad_frame_received(self, error: BadFrame) -> None:
+        self.close(str(error))

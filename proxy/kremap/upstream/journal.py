@@ -1,0 +1,131 @@
+"""The proxy's own compacted topics: created if missing, followed by the tailer, and folded in memory."""
+
+import asyncio
+from uuid import UUID
+
+from kremap.config.rules import is_compacted
+from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS
+from kremap.telemetry.logs import log
+from kremap.upstream import requests
+from kremap.upstream.cluster import NO_ID, Cluster, TopicPartition
+from kremap.upstream.progress import Progress
+from kremap.upstream.tailer import Tailer
+from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
+from kremap.wire import batch as batches
+from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.fetch import Fetched
+
+
+async def ensure_topic(cluster: Cluster, name: str, partitions: int, *, create: bool = True) -> UUID:
+    async def attempt() -> UUID:
+        topic = (await cluster.describe([name]))[name]
+        if topic.error_code == ErrorCode.unknown_topic_or_partition:
+            if not create:
+                raise KafkaError(
+                    ErrorCode.invalid_request, f"{name} doesn't exist: this cluster has no mappings"
+                )
+            await _create(cluster, name, partitions)
+            topic = (await cluster.describe([name]))[name]
+        requests.check(topic.error_code, f"describing {name}")
+        if len(topic.partitions) < partitions or not _keeps_records(await requests.settings(cluster, name)):
+            message = f"{name} must have {partitions} partition(s) and cleanup.policy=compact, without delete"
+            raise KafkaError(ErrorCode.invalid_config, message)
+        topic_id: UUID = topic.topic_id
+        return topic_id
+
+    return await requests.retrying(cluster, [], attempt)
+
+
+def _keeps_records(settings: dict[str, str]) -> bool:
+    return is_compacted(settings) and "delete" not in settings["cleanup.policy"]
+
+
+async def _create(cluster: Cluster, name: str, partitions: int) -> None:
+    connection, replicas = await cluster.any_connection(), min(3, len(cluster.live))
+    for settings in (REQUIRED_SETTINGS | PREFERRED_SETTINGS, REQUIRED_SETTINGS):
+        result = await requests.create_topic(connection, name, partitions, replicas, settings)
+        if result.error_code in (ErrorCode.none, ErrorCode.topic_already_exists):
+            return
+    requests.check(result.error_code, f"creating {name}", result.error_message)
+
+
+class Journal:
+    """One partition of such a topic. Subclasses fold its batches."""
+
+    is_remapped = False
+
+    def __init__(self, tailer: Tailer, topic: str, partition: int, partitions: int) -> None:
+        self.cluster = tailer.cluster
+        self.place = TopicPartition(topic, NO_ID, partition)
+        self.position = 0
+        self.last_epoch = -1
+        self.last_contact = now()
+        self.known_at = float("-inf")  # the fold holds all that was acknowledged before this moment
+        self._tailer = tailer
+        self._partitions = partitions
+        self._progress = Progress()
+        self._opening: asyncio.Task[None] | None = None
+
+    def fold(self, batch: memoryview, header: batches.Header) -> None:
+        raise NotImplementedError
+
+    def forget(self) -> None:
+        """Empties the fold, because the topic is not the one that it was read from."""
+        raise NotImplementedError
+
+    async def open(self, *, create: bool = True) -> None:
+        """Raises what stands in the way. Later, the journal opens again by itself if it has to."""
+        if self._opening is None or (self._opening.done() and self._opening.exception()):
+            self._opening = spawn(self._open(create=create))
+        await asyncio.shield(self._opening)
+
+    async def barrier(self) -> None:
+        """Waits until the fold holds all that was acknowledged before this call."""
+        while True:
+            await self.open()
+            opening, began = self._opening, now()
+            end = await requests.offset(self.cluster, self.place, requests.LATEST)
+            while self.position < end and self._opening is opening:
+                await self._progress.wait(end)
+            if self._opening is opening:
+                self.known_at = max(self.known_at, began)
+                return
+
+    async def _open(self, *, create: bool) -> None:
+        topic_id = await ensure_topic(self.cluster, self.place.topic, self._partitions, create=create)
+        place = self.place._replace(topic_id=topic_id)
+        start = await requests.offset(self.cluster, place, requests.EARLIEST)
+        if place != self.place or self.position < start:
+            if self.position > 0:
+                log.error("one of kremap's own topics was lost or cut; reading it anew", topic=place.topic)
+            self.forget()
+            self.place, self.position, self.last_epoch = place, start, -1
+        self._tailer.follow(self)
+
+    async def _reopen(self) -> None:
+        while True:
+            try:
+                return await self._open(create=True)
+            except CLUSTER_FAULTS as error:
+                log.error("can't open one of kremap's own topics", topic=self.place.topic, cause=str(error))
+                await asyncio.sleep(1)
+
+    def receive(self, fetched: Fetched) -> None:
+        self.last_contact = now()
+        for batch in batches.split_batches(b"".join(fetched.records)):
+            header = batches.read_header(batch)
+            if header.next_offset > self.position:
+                self.fold(batch, header)
+                self.position, self.last_epoch = header.next_offset, header.leader_epoch
+        self._progress.advance(self.position)
+
+    def interrupted(self) -> None:
+        pass
+
+    def lost_place(self) -> None:
+        self.place = self.place._replace(topic_id=NO_ID)
+        self.topic_gone()
+
+    def topic_gone(self) -> None:
+        self._opening = spawn(self._reopen())
+        self._progress.interrupt()

@@ -1,0 +1,192 @@
+"""The tailer's fetch session with one broker. Only what changed is sent, once the broker has granted one."""
+
+import asyncio
+from typing import TYPE_CHECKING, Protocol
+
+from kremap.telemetry import metrics
+from kremap.telemetry.logs import log
+from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.connection import Connection, Unreachable
+from kremap.upstream.tasks import now, spawn
+from kremap.wire import fetch
+from kremap.wire.api import Api
+from kremap.wire.errors import BadFrame, ErrorCode, KafkaError, error_name, is_retriable
+from kremap.wire.fetch import Fetched, FetchPartition, FetchRequest
+from kremap.wire.primitives import TopicKey
+
+if TYPE_CHECKING:
+    from kremap.upstream.tailer import Tailer
+
+# A partition that comes into use joins when the poll turns around, and its first write waits for that. So
+# the poll is short, and shorter still after one has joined: a producer that moves on will bring the next.
+_POLL_MS, _EAGER_POLL_MS = 100, 5
+_EAGER_SECONDS = 1
+_PARTITION_BYTES = 2**20
+_RESPONSE_BYTES = 6 * 2**20  # all that one producer has in flight
+
+
+class Subscriber(Protocol):
+    @property
+    def is_remapped(self) -> bool:
+        """Or else it is one of the proxy's own topics."""
+
+    @property
+    def place(self) -> TopicPartition: ...
+
+    @property
+    def position(self) -> int: ...
+
+    @property
+    def last_epoch(self) -> int:
+        """The leader epoch of the last batch received, by which the broker detects truncation."""
+
+    def receive(self, fetched: Fetched) -> None:
+        """Takes what follows `position`, which may be nothing."""
+
+    def interrupted(self) -> None:
+        """The leader changed or can't be reached. The tailer will carry on by itself."""
+
+    def lost_place(self) -> None:
+        """The log has no such position, or not the same records before it. The tailer has let go."""
+
+    def topic_gone(self) -> None:
+        """The tailer has let go."""
+
+
+class _Subscription:
+    """A subscriber in a poll. Its place stays the same for as long as it is there."""
+
+    def __init__(self, subscriber: Subscriber, leader_epoch: int) -> None:
+        self.subscriber = subscriber
+        self.place = subscriber.place
+        self.topic = self.place.topic_id.int  # which is quicker to hash than the id
+        self.leader_epoch = leader_epoch  # under which it was assigned
+        self.position = -1  # that was last asked for
+        self.is_active = True
+
+
+class Poll:
+    def __init__(self, tailer: "Tailer", broker_id: int) -> None:
+        self._tailer = tailer
+        self._broker_id = broker_id
+        self._subscriptions: dict[Subscriber, _Subscription] = {}
+        self._changed: list[_Subscription] = []
+        self._asked: dict[TopicKey, dict[int, _Subscription]] = {}  # the broker's view
+        self._removed = False
+        self._eager_until = 0.0
+        self._session = 0, fetch.OPEN_SESSION
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, subscriber: Subscriber, leader_epoch: int) -> None:
+        subscription = self._subscriptions[subscriber] = _Subscription(subscriber, leader_epoch)
+        self._changed.append(subscription)
+        self._eager_until = now() + _EAGER_SECONDS
+        if self._task is None or self._task.done():
+            self._task = spawn(self._run())
+
+    def remove(self, subscriber: Subscriber) -> None:
+        self._subscriptions.pop(subscriber).is_active = False
+        self._removed = True
+
+    async def _run(self) -> None:
+        self._session = self._session[0], fetch.OPEN_SESSION
+        try:
+            connection = await self._tailer.cluster.connection(self._broker_id, "tail")
+            while self._subscriptions:
+                await self._poll(connection)
+        except (Unreachable, KafkaError, BadFrame) as error:
+            if self._subscriptions:
+                log.warning(
+                    "lost the tail of a broker; reconnecting", broker=self._broker_id, cause=str(error)
+                )
+        finally:
+            for subscriber in list(self._subscriptions):
+                self._tailer.reassign(subscriber)
+
+    async def _poll(self, connection: Connection) -> None:
+        version = connection.best_version(Api.FETCH)
+        request = self._next_request(version >= fetch.FIRST_WITH_TOPIC_IDS)
+        response = await connection.fetch(version, request)
+        if response.error or not response.session_id:
+            self._session = 0, fetch.OPEN_SESSION
+        else:
+            self._session = response.session_id, request.session_epoch % (2**31 - 1) + 1
+        for key, partitions in response.topics:
+            self._hand_out(self._asked.get(key, {}), partitions)
+        # Even with no throttle: the clients that this has woken are served before the broker is asked again.
+        await asyncio.sleep(response.throttle_ms / 1000)
+
+    def _next_request(self, by_id: bool) -> FetchRequest:
+        session_id, epoch = self._session
+        if epoch == fetch.OPEN_SESSION:
+            self._asked, self._changed = {}, list(self._subscriptions.values())
+        by_topic: dict[int, list[_Subscription]] = {}
+        for subscription in self._changed:
+            if subscription.is_active:
+                by_topic.setdefault(subscription.topic, []).append(subscription)
+        topics = [self._ask_for(subscriptions, by_id) for subscriptions in by_topic.values()]
+        forgotten = self._forget_removed() if self._removed else []
+        self._changed, self._removed = [], False
+        wait_ms = _EAGER_POLL_MS if now() < self._eager_until else _POLL_MS
+        return FetchRequest(topics, wait_ms, 1, _RESPONSE_BYTES, False, session_id, epoch, forgotten)
+
+    def _ask_for(
+        self, subscriptions: list[_Subscription], by_id: bool
+    ) -> tuple[TopicKey, list[FetchPartition]]:
+        key, rows = subscriptions[0].place.key(by_id=by_id), []
+        asked = self._asked.setdefault(key, {})
+        for subscription in subscriptions:
+            index, subscription.position = subscription.place.partition, subscription.subscriber.position
+            asked[index] = subscription
+            rows.append(
+                FetchPartition(
+                    index,
+                    subscription.leader_epoch,
+                    subscription.position,
+                    subscription.subscriber.last_epoch,
+                    _PARTITION_BYTES,
+                )
+            )
+        return key, rows
+
+    def _forget_removed(self) -> list[tuple[TopicKey, list[int]]]:
+        forgotten = []
+        for key, asked in list(self._asked.items()):
+            if gone := [index for index, subscription in asked.items() if not subscription.is_active]:
+                forgotten.append((key, gone))
+            for index in gone:
+                del asked[index]
+            if not asked:
+                del self._asked[key]
+        return forgotten
+
+    def _hand_out(self, asked: dict[int, _Subscription], partitions: list[Fetched]) -> None:
+        counted = 0
+        for fetched in partitions:
+            subscription = asked.get(fetched.partition)
+            if (
+                subscription is not None
+                and subscription.is_active
+                and subscription.subscriber.position == subscription.position
+            ):
+                counted += (
+                    len(fetched.records[0]) if fetched.records and subscription.subscriber.is_remapped else 0
+                )
+                self._deliver(subscription, fetched)
+        metrics.fetched_bytes.value += counted
+
+    def _deliver(self, subscription: _Subscription, fetched: Fetched) -> None:
+        subscriber = subscription.subscriber
+        if not (fetched.error or fetched.diverging):
+            if fetched.records:
+                self._changed.append(subscription)
+            subscriber.receive(fetched)
+        elif fetched.diverging or fetched.error == ErrorCode.offset_out_of_range:
+            self._tailer.unfollow(subscriber)
+            subscriber.lost_place()
+        else:
+            if not is_retriable(fetched.error):
+                log.error(
+                    "can't read a topic", topic=subscription.place.topic, error=error_name(fetched.error)
+                )
+            self._tailer.reassign(subscriber)

@@ -1,0 +1,241 @@
+"""What the proxy asks of the brokers in its own name. Reads follow leaders, and retry until a timeout."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from time import time
+from typing import Any, TypeVar
+
+from kremap.log.state import Record
+from kremap.mapping import PhysicalOffset
+from kremap.upstream.cluster import Cluster, Purpose, TopicGone, TopicPartition
+from kremap.upstream.connection import Connection, Unreachable
+from kremap.upstream.tasks import now
+from kremap.wire import fetch, produce
+from kremap.wire.api import Api
+from kremap.wire.batch import NewRecord, build_batch
+from kremap.wire.errors import ErrorCode, KafkaError, error_name, is_retriable
+from kremap.wire.messages import Message
+from kremap.wire.primitives import Buffer
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+LATEST = -1
+EARLIEST = -2
+TOPIC_RESOURCE = 2
+BROKER_RESOURCE = 4
+
+_MAX_APPEND_BYTES = 512 * 1024
+_NEW_TOPIC_SECONDS = 3
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for key, item in pairs:
+        groups.setdefault(key, []).append(item)
+    return groups
+
+
+def check(code: int, doing: str, detail: str | None = None) -> None:
+    if code:
+        raise KafkaError(code, f"{doing}: {error_name(code)}" + (f" ({detail})" if detail else ""))
+
+
+async def ask_offsets(
+    via: Connection, questions: Mapping[TopicPartition, int], *, committed: bool = False
+) -> dict[TopicPartition, Message]:
+    """One ListOffsets: a timestamp per place in, the broker's answer per place out."""
+    places = {(place.topic, place.partition): place for place in questions}
+    rows = grouped(
+        (place.topic, {"partition_index": place.partition, "timestamp": timestamp})
+        for place, timestamp in questions.items()
+    )
+    request = {
+        "replica_id": -1,
+        "isolation_level": int(committed),
+        "topics": [{"name": name, "partitions": partitions} for name, partitions in rows.items()],
+        "timeout": timedelta(seconds=30),
+    }
+    response = await via.call(Api.LIST_OFFSETS, request)
+    return {
+        places[topic.name, row.partition_index]: row for topic in response.topics for row in topic.partitions
+    }
+
+
+async def offsets(
+    cluster: Cluster, places: Sequence[TopicPartition], timestamp: int
+) -> dict[TopicPartition, PhysicalOffset]:
+    found: dict[TopicPartition, PhysicalOffset] = {}
+
+    async def attempt() -> dict[TopicPartition, PhysicalOffset]:
+        missing = grouped((cluster.leader(place).broker_id, place) for place in places if place not in found)
+        for led in missing.values():
+            connection = await _at_leader(cluster, led[0], "control")
+            answers = await ask_offsets(connection, dict.fromkeys(led, timestamp))
+            found.update({place: row.offset for place, row in answers.items() if not row.error_code})
+            for place, row in answers.items():
+                check(row.error_code, f"listing the offsets of {place.topic}")
+        return found
+
+    return await retrying(cluster, places, attempt)
+
+
+async def offset(cluster: Cluster, place: TopicPartition, timestamp: int) -> PhysicalOffset:
+    return (await offsets(cluster, [place], timestamp))[place]
+
+
+async def read(
+    cluster: Cluster,
+    place: TopicPartition,
+    position: int,
+    max_bytes: int,
+    *,
+    committed: bool = False,
+    last_epoch: int = -1,
+) -> fetch.Fetched:
+    """Whole batches from the one that holds `position`: at least one, unless the log ends there."""
+
+    async def attempt() -> fetch.Fetched:
+        connection = await _at_leader(cluster, place, "history")
+        version = connection.best_version(Api.FETCH)
+        wanted = fetch.FetchPartition(
+            place.partition, cluster.leader(place).epoch, position, last_epoch, max_bytes
+        )
+        topics = [(place.key(by_id=version >= fetch.FIRST_WITH_TOPIC_IDS), [wanted])]
+        response = await connection.fetch(version, fetch.FetchRequest(topics, read_committed=committed))
+        if not response.topics:
+            await asyncio.sleep(response.throttle_ms / 1000)
+            raise KafkaError(response.error or ErrorCode.throttling_quota_exceeded)
+        (fetched,) = response.topics[0][1]
+        check(fetched.error, f"reading {place.topic}")
+        return fetched
+
+    return await retrying(cluster, [place], attempt)
+
+
+async def write(
+    cluster: Cluster,
+    place: TopicPartition,
+    batch: Sequence[Buffer],
+    *,
+    not_after: float = float("inf"),
+    transaction: tuple[str, int] | None = None,
+) -> PhysicalOffset:
+    """Writes a batch once, and returns its offset. A transaction is an id and a Produce version."""
+    try:
+        connection = await _at_leader(cluster, place, "write")
+        if now() > not_after:
+            raise KafkaError(ErrorCode.request_timed_out, "it is too late to write")
+        transactional_id, version = transaction or (None, connection.best_version(Api.PRODUCE))
+        topics = [(place.key(by_id=version >= produce.FIRST_WITH_TOPIC_IDS), [(place.partition, batch)])]
+        request = produce.ProduceRequest(transactional_id, -1, cluster.config.request_timeout_ms, topics)
+        (outcome,) = (await connection.produce(version, request)).topics[0][1]
+        check(outcome.error, f"writing to {place.topic}", outcome.message)
+    except (Unreachable, KafkaError):
+        await cluster.describe([place.topic])  # so that the next write finds the leader
+        raise
+    return PhysicalOffset(outcome.base_offset)
+
+
+def in_batches(records: Iterable[Record]) -> list[list[NewRecord]]:
+    """Records for one of the proxy's own topics, in batches that any broker takes."""
+    timestamp, size = int(time() * 1000), 0
+    batches: list[list[NewRecord]] = []
+    for key, value in records:
+        record_size = len(key) + len(value or b"") + 20
+        if not batches or size + record_size > _MAX_APPEND_BYTES:
+            batches.append([])
+            size = 0
+        batches[-1].append(NewRecord(timestamp, key, value))
+        size += record_size
+    return batches
+
+
+async def append(cluster: Cluster, place: TopicPartition, records: Iterable[Record]) -> int:
+    """Writes records that may safely be written twice. Returns the offset after the last."""
+    end = 0
+    for batch in in_batches(records):
+        parts = build_batch(batch)
+        end = len(batch) + await retrying(cluster, [place], lambda: write(cluster, place, parts))  # noqa: B023
+    return end
+
+
+async def producer_state(cluster: Cluster, place: TopicPartition, producer_id: int) -> Message | None:
+    """What the leader knows of a producer."""
+
+    async def attempt() -> Message | None:
+        connection = await _at_leader(cluster, place, "control")
+        request = {"topics": [{"name": place.topic, "partition_indexes": [place.partition]}]}
+        (partition,) = (await connection.call(Api.DESCRIBE_PRODUCERS, request)).topics[0].partitions
+        check(partition.error_code, f"describing the producers of {place.topic}")
+        return next((row for row in partition.active_producers if row.producer_id == producer_id), None)
+
+    return await retrying(cluster, [place], attempt)
+
+
+async def settings(cluster: Cluster, name: str, resource_type: int = TOPIC_RESOURCE) -> dict[str, str]:
+    """The effective configs of a topic or a broker."""
+
+    async def attempt() -> dict[str, str]:
+        if resource_type == BROKER_RESOURCE:
+            connection = await cluster.connection(int(name), "control")
+        else:
+            connection = await cluster.any_connection()
+        resource = {"resource_type": resource_type, "resource_name": name, "configuration_keys": None}
+        (result,) = (await connection.call(Api.DESCRIBE_CONFIGS, {"resources": [resource]})).results
+        check(result.error_code, f"describing the configs of {name}")
+        return {config.name: config.value for config in result.configs if config.value is not None}
+
+    return await retrying(cluster, [], attempt)
+
+
+async def create_topic(
+    via: Connection,
+    name: str,
+    partitions: int,
+    replicas: int,
+    configs: Mapping[str, str | None],
+    *,
+    validate_only: bool = False,
+    assignments: Sequence[Any] = (),
+) -> Message:
+    """The broker's result, which may be an error."""
+    topic = {
+        "name": name,
+        "num_partitions": partitions,
+        "replication_factor": replicas,
+        "assignments": assignments,
+        "configs": [{"name": key, "value": value} for key, value in configs.items()],
+    }
+    request = {"topics": [topic], "timeout": timedelta(seconds=30), "validate_only": validate_only}
+    return (await via.call(Api.CREATE_TOPICS, request, wait_ms=30_000)).topics[0]
+
+
+async def retrying(
+    cluster: Cluster, places: Sequence[TopicPartition], attempt: Callable[[], Awaitable[T]]
+) -> T:
+    began, pause = now(), 0.0
+    while True:
+        try:
+            if places and (pause or any(cluster.leader(place).broker_id < 0 for place in places)):
+                await cluster.find_leaders(places)
+            return await attempt()
+        except (Unreachable, KafkaError) as error:
+            # A broker may not have heard of a new topic yet, but soon will.
+            patience = (
+                _NEW_TOPIC_SECONDS
+                if isinstance(error, TopicGone)
+                else cluster.config.request_timeout_ms / 1000
+            )
+            if now() - began > patience or (isinstance(error, KafkaError) and not is_retriable(error.code)):
+                raise
+        await asyncio.sleep(pause)
+        pause = min(2 * pause + 0.01, 0.5)
+
+
+async def _at_leader(cluster: Cluster, place: TopicPartition, purpose: Purpose) -> Connection:
+    leader = cluster.leader(place).broker_id
+    if leader < 0:
+        raise KafkaError(ErrorCode.leader_not_available, f"{place.topic}-{place.partition} has no leader")
+    return await cluster.connection(leader, purpose)

@@ -5,8 +5,8 @@ from functools import partial
 from e2e.harness.waiting import eventually
 from kremap.config import parse_config
 from kremap_pipeline.migration.freeze import Phases
-from kremap_pipeline.migration.migrate import Order, prepare, with_backend
-from kremap_pipeline.migration.pair import Wish
+from kremap_pipeline.migration.migrate import Options, prepare, with_backend
+from kremap_pipeline.migration.pair import Target
 
 
 def test_the_status_shows_a_migrations_phase(shop, broker, spec, topic):
@@ -21,7 +21,7 @@ def test_the_status_shows_a_migrations_phase(shop, broker, spec, topic):
         (row,) = shop.status("shop")["topics"]
         return row["state"], row.get("phase"), row.get("created")
 
-    prepared = with_backend(config, partial(prepare, order=Order(Wish.of(config, topic), "copy", 30)))
+    prepared = with_backend(config, partial(prepare, options=Options(Target.of(config, topic), "copy", 30)))
     shop.apply_remap("shop", spec)
     shop.wait_until_ready("shop")
     assert shown() == ("Skipped", "copying", None)

@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
     """What one fetch held.
 
     Each batch is whole, with its virtual base offset. Only its records from `offset` to `end` belong to the
-    stretch that was asked for. Markers, skips and aborted batches are left out: their offsets are unused.
+    range that was asked for. Markers, skips and aborted batches are left out: their offsets are unused.
     """
 
     batches: list[Placed]

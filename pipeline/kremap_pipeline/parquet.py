@@ -12,18 +12,18 @@ from pyspark.sql.types import StructType
 
 from kremap_pipeline.access import Access
 from kremap_pipeline.errors import JobFailed
+from kremap_pipeline.offset_ranges import OffsetRange, in_tasks
 from kremap_pipeline.source.rows import read_rows, spark_schema
-from kremap_pipeline.stretches import Stretch, in_tasks
 from kremap_pipeline.tasks import Progress, spark_job
 
 
 def write_parquet(
-    spark: SparkSession, access: Access, stretches: list[Stretch], folder: str, progress: Progress
+    spark: SparkSession, access: Access, ranges: list[OffsetRange], folder: str, progress: Progress
 ) -> int:
     """Returns how many records the files hold. The folder may be any that Spark can write to."""
     spark.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
     mode = "append" if _is_empty_here(spark, folder) else "errorifexists"
-    floating = [replace(each, floating=frozenset(each.ranges)) for each in stretches if each.size]
+    floating = [replace(each, floating=frozenset(each.spans)) for each in ranges if each.size]
     with spark_job(spark, progress):
         rows = _frame(spark, _Reader(access, floating)).sortWithinPartitions("partition", "offset")
         try:
@@ -42,12 +42,12 @@ def _is_empty_here(spark: SparkSession, folder: str) -> bool:
 
 
 class _Reader(DataSourceReader):
-    def __init__(self, access: Access, stretches: list[Stretch]) -> None:
+    def __init__(self, access: Access, ranges: list[OffsetRange]) -> None:
         self._access = access
-        self._stretches = stretches
+        self._ranges = ranges
 
     def partitions(self) -> list[InputPartition]:
-        return list(map(InputPartition, in_tasks(self._stretches)))
+        return list(map(InputPartition, in_tasks(self._ranges)))
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_rows(self._access, partition.value, with_headers=True)

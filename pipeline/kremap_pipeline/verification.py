@@ -15,8 +15,8 @@ import msgpack
 from kremap.mapping import VirtualPartition
 from kremap.upstream.cluster import Cluster
 from kremap_pipeline.errors import Expired, JobFailed
+from kremap_pipeline.offset_ranges import OffsetRange, ranges_of
 from kremap_pipeline.records import Record, records_of
-from kremap_pipeline.stretches import Stretch, stretches_of
 from kremap_pipeline.topics import Directory, Topic
 
 _ATTEMPTS = 3
@@ -46,10 +46,10 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Pair:
-    """The stretches that hold the same lanes in the source and in the copy."""
+    """The offset ranges that hold the same lanes in the source and in the copy."""
 
-    source: list[Stretch]
-    copy: list[Stretch]
+    source: list[OffsetRange]
+    copy: list[OffsetRange]
     moved_on: bool  # clients write to the copy by now, so what follows the source's end is theirs
 
 
@@ -75,9 +75,9 @@ async def find_topics(directory: Directory, name: str, against: str | None) -> t
 
 async def pair_up(directory: Directory, source: Topic, copy: Topic) -> list[Pair]:
     """The copy is measured first, so that a migration that is running can't put it ahead."""
-    copies, sources = await stretches_of(directory, copy), await stretches_of(directory, source)
+    copies, sources = await ranges_of(directory, copy), await ranges_of(directory, source)
     lanes = range(source.registration.virtual_partitions)
-    groups = [[lane for lane in each.ranges if lane in lanes] for each in min(sources, copies, key=len)]
+    groups = [[lane for lane in each.spans if lane in lanes] for each in min(sources, copies, key=len)]
     moved_on = _has_taken_over(source, copy)
     return [Pair(_holding(sources, group), _holding(copies, group), moved_on) for group in groups if group]
 
@@ -98,7 +98,7 @@ def _has_taken_over(source: Topic, copy: Topic) -> bool:
     return copy.name == source.name and copy.registration.phase == "live"
 
 
-def _holding(wholes: list[Stretch], lanes: list[VirtualPartition]) -> list[Stretch]:
+def _holding(wholes: list[OffsetRange], lanes: list[VirtualPartition]) -> list[OffsetRange]:
     remapper = wholes[0].topic.remapper
     return [wholes[index].only(lanes) for index in sorted(set(map(remapper.virtual_to_physical, lanes)))]
 
@@ -127,12 +127,15 @@ class _Tally:
 
 
 async def _compare(cluster: Cluster, pair: Pair) -> list[Finding]:
-    sources = [await stretch.surviving(cluster) for stretch in pair.source]
-    copies = [await stretch.surviving(cluster) for stretch in pair.copy]
+    sources = [await offset_range.surviving(cluster) for offset_range in pair.source]
+    copies = [await offset_range.surviving(cluster) for offset_range in pair.copy]
     shared = _shared_ranges(sources, copies)
     starts, ends = ({lane: getattr(span, end) for lane, span in shared.items()} for end in ("start", "stop"))
-    sources = [stretch.since(starts) for stretch in sources]
-    copies = [(stretch.before(ends) if pair.moved_on else stretch).since(starts) for stretch in copies]
+    sources = [offset_range.since(starts) for offset_range in sources]
+    copies = [
+        (offset_range.before(ends) if pair.moved_on else offset_range).since(starts)
+        for offset_range in copies
+    ]
     in_source, in_copy = await _tally(cluster, sources, ends), await _tally(cluster, copies, ends)
     findings = []
     for lane, span in shared.items():
@@ -146,25 +149,25 @@ async def _compare(cluster: Cluster, pair: Pair) -> list[Finding]:
     return findings
 
 
-def _shared_ranges(sources: list[Stretch], copies: list[Stretch]) -> dict[VirtualPartition, range]:
+def _shared_ranges(sources: list[OffsetRange], copies: list[OffsetRange]) -> dict[VirtualPartition, range]:
     """Either side may have lost more to retention. A copy that has lost nothing to it has no such excuse."""
-    held = {lane: span for stretch in sources for lane, span in stretch.ranges.items()}
+    held = {lane: span for offset_range in sources for lane, span in offset_range.spans.items()}
     shared = {}
-    for stretch in copies:
-        for lane, span in stretch.ranges.items():
-            start = max(held[lane].start, span.start if stretch.extent.start.position else 0)
+    for offset_range in copies:
+        for lane, span in offset_range.spans.items():
+            start = max(held[lane].start, span.start if offset_range.extent.start.position else 0)
             shared[lane] = range(start, max(start, min(held[lane].stop, span.stop)))
     return shared
 
 
 async def _tally(
-    cluster: Cluster, stretches: list[Stretch], ends: dict[VirtualPartition, int]
+    cluster: Cluster, ranges: list[OffsetRange], ends: dict[VirtualPartition, int]
 ) -> dict[VirtualPartition, _Tally]:
     tallies, packer = {lane: _Tally(end) for lane, end in ends.items()}, msgpack.Packer()
-    for stretch in stretches:
-        async for chunk in stretch.read(cluster):
+    for offset_range in ranges:
+        async for chunk in offset_range.read(cluster):
             for placed in chunk:
-                tallies[placed.lane].add(records_of(stretch.topic.stored_name, placed), packer)
+                tallies[placed.lane].add(records_of(offset_range.topic.stored_name, placed), packer)
     return tallies
 
 
@@ -174,12 +177,14 @@ def _at_the_end(source: _Tally, copy: _Tally) -> Difference | None:
     return None if copy.first_later is None else Difference(copy.first_later, "extra")
 
 
-async def _records(cluster: Cluster, stretches: Iterable[Stretch], lane: int) -> AsyncGenerator[Record, None]:
-    for stretch in stretches:
-        async with aclosing(stretch.only([lane]).read(cluster)) as chunks:
+async def _records(
+    cluster: Cluster, ranges: Iterable[OffsetRange], lane: int
+) -> AsyncGenerator[Record, None]:
+    for offset_range in ranges:
+        async with aclosing(offset_range.only([lane]).read(cluster)) as chunks:
             async for chunk in chunks:
                 for placed in chunk:
-                    for record in records_of(stretch.topic.stored_name, placed):
+                    for record in records_of(offset_range.topic.stored_name, placed):
                         yield record
 
 

@@ -16,9 +16,9 @@ import pytest
 from kremap.config import load_config
 from kremap.demo.local import LOOPBACK, free_ports
 from kremap_pipeline.migration.destinations import destinations_of
-from kremap_pipeline.migration.legs import Leg, carry
 from kremap_pipeline.migration.migrate import with_backend
-from kremap_pipeline.stretches import stretches_of
+from kremap_pipeline.migration.task import Task, carry
+from kremap_pipeline.offset_ranges import ranges_of
 from tests.pipeline.moves import contents, write_all_sorts
 from tests.support.batches import batch
 from tests.support.proxies import unique
@@ -34,17 +34,17 @@ def fill(connection, topic, partitions, count):
 
 
 def race(moving, *, goes_back):
-    """Runs the one leg that there is several times over, each attempt unaware of the others."""
+    """Runs the one task that there is several times over, each attempt unaware of the others."""
 
     async def work(backend, directory):
         both = [await directory.stored(name) for name in (moving.topic, moving.copy)]
         origin, target = reversed(both) if goes_back else both
         (destination,) = await destinations_of(directory, origin, target, goes_back)
-        stretches = [replace(each, keeps_aborted=True) for each in await stretches_of(directory, origin)]
+        ranges = [replace(each, keeps_aborted=True) for each in await ranges_of(directory, origin)]
 
         async def attempt(number):
             await asyncio.sleep(0.15 * number)
-            return await carry(backend.cluster, Leg(stretches, {}, destination, 4e6 * (number + 1)))
+            return await carry(backend.cluster, Task(ranges, {}, destination, 4e6 * (number + 1)))
 
         return await asyncio.gather(*map(attempt, range(4)))
 

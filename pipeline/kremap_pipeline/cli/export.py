@@ -13,9 +13,9 @@ from kremap_pipeline.cli.common import SparkOptions, spark_command, topic_argume
 from kremap_pipeline.cli.progress import copy_progress
 from kremap_pipeline.migration.export import prepare_export, run_export
 from kremap_pipeline.migration.migrate import with_backend
-from kremap_pipeline.migration.transfer import Means
+from kremap_pipeline.migration.transfer import JobContext
+from kremap_pipeline.offset_ranges import OffsetRange, ranges_of
 from kremap_pipeline.session import require_spark
-from kremap_pipeline.stretches import Stretch, stretches_of
 from kremap_pipeline.topics import Directory
 
 _EXAMPLE = """\b
@@ -66,10 +66,8 @@ def _export_to_topic(
     access = Access.of(config.kafka)
     prepared = access.run(lambda cluster: prepare_export(Directory(cluster), name, target))
     with spark_options.session() as spark, copy_progress() as progress:
-        means = Means(spark, access, progress)
-        report = with_backend(
-            config, partial(run_export, export=prepared, means=means, with_groups=with_groups)
-        )
+        job = JobContext(spark, access, progress)
+        report = with_backend(config, partial(run_export, export=prepared, job=job, with_groups=with_groups))
     if as_json:
         print_json(asdict(report))
         return
@@ -83,16 +81,16 @@ def _export_to_topic(
 def _export_to_parquet(
     access: Access, name: str, folder: str, as_json: bool, spark_options: SparkOptions
 ) -> None:
-    async def prepare(cluster: Cluster) -> list[Stretch]:
+    async def prepare(cluster: Cluster) -> list[OffsetRange]:
         directory = Directory(cluster)
-        return await stretches_of(directory, await directory.serving(name))
+        return await ranges_of(directory, await directory.serving(name))
 
-    stretches = access.run(prepare)
+    ranges = access.run(prepare)
     with spark_options.session() as spark, progress_bar("Exporting") as progress:
         from kremap_pipeline.parquet import write_parquet
 
-        records = write_parquet(spark, access, stretches, folder, progress)
-    partitions = stretches[0].topic.registration.virtual_partitions
+        records = write_parquet(spark, access, ranges, folder, progress)
+    partitions = ranges[0].topic.registration.virtual_partitions
     if as_json:
         print_json({"topic": name, "to_parquet": folder, "partitions": partitions, "records": records})
     else:

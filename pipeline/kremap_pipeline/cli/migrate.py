@@ -10,15 +10,15 @@ from kremap_pipeline.cli.common import SparkOptions, spark_command, topic_argume
 from kremap_pipeline.cli.progress import copy_progress
 from kremap_pipeline.migration.migrate import (
     Action,
-    Order,
+    Options,
     Prepared,
     Report,
     carry_out,
     prepare,
     with_backend,
 )
-from kremap_pipeline.migration.pair import Wish
-from kremap_pipeline.migration.transfer import Means
+from kremap_pipeline.migration.pair import Target
+from kremap_pipeline.migration.transfer import JobContext
 from kremap_pipeline.session import require_spark
 
 _EXAMPLE = """\b
@@ -84,13 +84,16 @@ def migrate(
         raise click.UsageError("--cutover and --rollback exclude each other")
     action: Action = "cutover" if cutover else "rollback" if rollback else "copy"
     config = read_config(config_file)
-    order, access = Order(Wish.of(config, topic), action, timeout, skip_expired), Access.of(config.kafka)
+    options, access = (
+        Options(Target.of(config, topic), action, timeout, skip_expired),
+        Access.of(config.kafka),
+    )
     require_spark()
-    report = prepared = with_backend(config, partial(prepare, order=order))
+    report = prepared = with_backend(config, partial(prepare, options=options))
     if isinstance(prepared, Prepared):
         with spark_options.session() as spark, copy_progress() as progress:
-            means = Means(spark, access, progress, throttle)
-            report = with_backend(config, partial(carry_out, order=order, prepared=prepared, means=means))
+            job = JobContext(spark, access, progress, throttle)
+            report = with_backend(config, partial(carry_out, options=options, prepared=prepared, job=job))
     assert isinstance(report, Report)
     if as_json:
         print_json(asdict(report))

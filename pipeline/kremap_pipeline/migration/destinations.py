@@ -6,10 +6,10 @@ from kremap.log.ledger import Halt, Scope
 from kremap.log.snapshot import decode_snapshot
 from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition
 from kremap_pipeline.errors import JobFailed
-from kremap_pipeline.migration.legs import Destination
 from kremap_pipeline.migration.packing import Packing
 from kremap_pipeline.migration.producer import Producer, transactional_id
 from kremap_pipeline.migration.settings import read_settings
+from kremap_pipeline.migration.task import Destination
 from kremap_pipeline.migration.unpacking import Cursor, Unpacking
 from kremap_pipeline.topics import Directory, Topic
 

@@ -14,9 +14,9 @@ from kremap_pipeline.migration import groups, settings
 from kremap_pipeline.migration.groups import Positions
 from kremap_pipeline.migration.producer import Producer, transactional_id
 from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance
-from kremap_pipeline.migration.transfer import Means, Transfer
+from kremap_pipeline.migration.transfer import JobContext, Transfer
 from kremap_pipeline.migration.unpacking import Cursor, Unpacking
-from kremap_pipeline.stretches import Stretch, stretches_of
+from kremap_pipeline.offset_ranges import OffsetRange, ranges_of
 from kremap_pipeline.topics import Directory, Topic
 
 # A broker counts from 0, so an earliest offset is kept by writing that many empty records and deleting them.
@@ -60,21 +60,19 @@ async def prepare_export(directory: Directory, name: str, target_name: str) -> E
 
 
 async def run_export(
-    backend: Backend, directory: Directory, export: Export, means: Means, *, with_groups: bool
+    backend: Backend, directory: Directory, export: Export, job: JobContext, *, with_groups: bool
 ) -> Exported:
     cluster, origin, target = backend.cluster, export.origin, export.target
     await directory.refresh()
     positions = await groups.read_positions(backend, origin) if with_groups else {}
-    stretches = await stretches_of(directory, origin)
+    ranges = await ranges_of(directory, origin)
     producer = await Producer.claim(cluster, transactional_id(origin.id, target.id))
     await _require_own(cluster, target, producer.id)
     await settings.apply_settings(cluster, target.stored_name, export.inheritance.while_copying)
     max_bytes = (await settings.read_settings(cluster, target.stored_name)).max_bytes
-    destinations = [
-        Unpacking(target, max_bytes, producer.id, _cursors(each, positions)) for each in stretches
-    ]
-    transfer = Transfer(means, backend.store, destinations)
-    await transfer.run(stretches)
+    destinations = [Unpacking(target, max_bytes, producer.id, _cursors(each, positions)) for each in ranges]
+    transfer = Transfer(job, backend.store, destinations)
+    await transfer.run(ranges)
     reached = (each for each in transfer.destinations if isinstance(each, Unpacking))
     cursors = {int(lane): cursor for each in reached for lane, cursor in each.cursors.items()}
     await _delete_padding(cluster, target, cursors)
@@ -98,7 +96,7 @@ async def _require_own(cluster: Cluster, target: Topic, producer_id: int) -> Non
                 raise JobFailed(f"{place.topic} holds other data; name another topic")
 
 
-def _cursors(stretch: Stretch, positions: Positions) -> dict[VirtualPartition, Cursor]:
+def _cursors(offset_range: OffsetRange, positions: Positions) -> dict[VirtualPartition, Cursor]:
     return {
         lane: Cursor(
             read=span.start,
@@ -106,7 +104,7 @@ def _cursors(stretch: Stretch, positions: Positions) -> dict[VirtualPartition, C
             first=span.start if span.start <= MAX_PADDING else 0,
             positions=tuple(sorted({each[lane].offset for each in positions.values() if lane in each})),
         )
-        for lane, span in stretch.ranges.items()
+        for lane, span in offset_range.spans.items()
     }
 
 

@@ -19,9 +19,9 @@ from kremap_pipeline.migration import groups, pair, settings
 from kremap_pipeline.migration.acls import require_same_acls
 from kremap_pipeline.migration.destinations import destinations_of
 from kremap_pipeline.migration.freeze import Phases
-from kremap_pipeline.migration.pair import Wish
-from kremap_pipeline.migration.transfer import Means, Transfer
-from kremap_pipeline.stretches import Stretch
+from kremap_pipeline.migration.pair import Target
+from kremap_pipeline.migration.transfer import JobContext, Transfer
+from kremap_pipeline.offset_ranges import OffsetRange
 from kremap_pipeline.topics import Directory, Topic
 
 T = TypeVar("T")
@@ -37,8 +37,8 @@ _WATCH_SECONDS = 1  # for someone who still writes directly
 
 
 @dataclass(frozen=True)
-class Order:
-    wish: Wish
+class Options:
+    target: Target
     action: Action
     timeout: float
     skips_expired: bool = False
@@ -74,22 +74,22 @@ def with_backend(config: Config, work: Callable[[Backend, Directory], Awaitable[
         return uvloop.run(connected())
 
 
-async def prepare(backend: Backend, directory: Directory, order: Order) -> Prepared | Report:
+async def prepare(backend: Backend, directory: Directory, options: Options) -> Prepared | Report:
     """All that needs no Spark. A report means that nothing is left to do."""
-    wish, goes_back = order.wish, order.action == "rollback"
-    copy = await pair.find_copy(directory, wish)
+    target, goes_back = options.target, options.action == "rollback"
+    copy = await pair.find_copy(directory, target)
     if copy:
-        copy = await _take_up(backend, copy, order.action)
+        copy = await _take_up(backend, copy, options.action)
         if copy.registration.is_serving != goes_back:
             return Report(copy.name, copy.stored_name, copy.registration.phase)
     if not goes_back:
-        copy = await pair.prepare_copy(backend, directory, wish, copy)
+        copy = await pair.prepare_copy(backend, directory, target, copy)
     elif copy is None:
         raise JobFailed(
-            f"{wish.rule.key} was not migrated into {wish.copy_name}: there is nothing to roll back"
+            f"{target.rule.key} was not migrated into {target.copy_name}: there is nothing to roll back"
         )
     source = await pair.find_source(directory, copy)
-    if order.action != "copy":
+    if options.action != "copy":
         names = source.stored_name, copy.stored_name
         await require_same_acls(backend.cluster, *(reversed(names) if goes_back else names))
     if goes_back:
@@ -121,36 +121,36 @@ async def _moved(backend: Backend, copy: Topic, phase: Phase) -> Topic:
 
 
 async def carry_out(
-    backend: Backend, directory: Directory, order: Order, prepared: Prepared, means: Means
+    backend: Backend, directory: Directory, options: Options, prepared: Prepared, job: JobContext
 ) -> Report:
-    return await _Migration(backend, directory, order, prepared).run(means)
+    return await _Migration(backend, directory, options, prepared).run(job)
 
 
 class _Migration:
     """Takes records from the topic that clients get, the *origin*, to the one that they will get."""
 
-    def __init__(self, backend: Backend, directory: Directory, order: Order, prepared: Prepared) -> None:
-        self._backend, self._directory, self._order, self._prepared = backend, directory, order, prepared
-        self._goes_back = order.action == "rollback"
+    def __init__(self, backend: Backend, directory: Directory, options: Options, prepared: Prepared) -> None:
+        self._backend, self._directory, self._options, self._prepared = backend, directory, options, prepared
+        self._goes_back = options.action == "rollback"
         both = prepared.source, prepared.copy
         self._origin, self._target = reversed(both) if self._goes_back else both
         self._phases = Phases(backend, prepared.copy.registration)
         self._extents: list[Extent] = []
 
-    async def run(self, means: Means) -> Report:
+    async def run(self, job: JobContext) -> Report:
         await self._directory.refresh()
         inheritance = await self._inheritance()
         await settings.apply_settings(
             self._backend.cluster, self._target.stored_name, inheritance.while_copying
         )
         destinations = await destinations_of(self._directory, self._origin, self._target, self._goes_back)
-        transfer = Transfer(means, self._backend.store, destinations)
+        transfer = Transfer(job, self._backend.store, destinations)
         await transfer.run(await self._measure())
-        if self._order.action == "copy":
+        if self._options.action == "copy":
             return self._report(transfer)
         await self._catch_up(transfer)
         then: Phase = "retired" if self._goes_back else "live"
-        async with self._phases.frozen(self._origin, self._order.timeout, then):
+        async with self._phases.frozen(self._origin, self._options.timeout, then):
             positions = await self._copy_the_rest(transfer)
         paused = round(now() - self._phases.frozen_at, 2)
         return replace(self._report(transfer), groups=len(positions), paused_seconds=paused)
@@ -166,13 +166,13 @@ class _Migration:
     async def _copy_the_rest(self, transfer: Transfer) -> groups.Positions:
         backend, origin, target = self._backend, self._origin, self._target
         began, written = now(), await end_offsets(backend.cluster, origin.places, committed=False)
-        positions, stretches = await groups.read_positions(backend, origin), await self._measure()
-        await transfer.run(stretches, hurried=True)
+        positions, ranges = await groups.read_positions(backend, origin), await self._measure()
+        await transfer.run(ranges, hurried=True)
         await groups.write_positions(backend, target, positions)
         await settings.apply_settings(
             backend.cluster, target.stored_name, (await self._inheritance()).afterwards
         )
-        ends = _ends(stretches)
+        ends = _ends(ranges)
         await self._require_ends(ends)
         if not self._goes_back:
             await backend.store.write([cutover_record(target.id, ends)])
@@ -191,7 +191,7 @@ class _Migration:
         origin = await self._directory.stored(self._origin.stored_name)
         pair.require_partitions(origin or self._origin, len(ends))
         extents = await measure(self._directory, self._target, committed=False)
-        reached = _ends([Stretch.whole(self._target, extent, committed=False) for extent in extents])
+        reached = _ends([OffsetRange.whole(self._target, extent, committed=False) for extent in extents])
         for lane, (end, actual) in enumerate(zip(ends, reached, strict=True)):
             if actual != end:
                 raise JobFailed(
@@ -199,14 +199,16 @@ class _Migration:
                     f"not at {end}"
                 )
 
-    async def _measure(self) -> list[Stretch]:
+    async def _measure(self) -> list[OffsetRange]:
         self._extents = await measure(self._directory, self._origin, committed=True, earlier=self._extents)
-        whole = (Stretch.whole(self._origin, extent, committed=True) for extent in self._extents)
-        return [replace(each, keeps_aborted=True, skips_expired=self._order.skips_expired) for each in whole]
+        whole = (OffsetRange.whole(self._origin, extent, committed=True) for extent in self._extents)
+        return [
+            replace(each, keeps_aborted=True, skips_expired=self._options.skips_expired) for each in whole
+        ]
 
     async def _inheritance(self) -> settings.Inheritance:
         if not self._goes_back:
-            return (await pair.inheritance_of(self._directory, self._order.wish, self._origin))[0]
+            return (await pair.inheritance_of(self._directory, self._options.target, self._origin))[0]
         both = self._origin, self._target
         found = [await settings.read_settings(self._backend.cluster, each.stored_name) for each in both]
         return settings.inherit_timestamps(*found)
@@ -223,6 +225,6 @@ class _Migration:
         )
 
 
-def _ends(stretches: list[Stretch]) -> list[int]:
-    ends = {lane: span.stop for stretch in stretches for lane, span in stretch.ranges.items()}
+def _ends(ranges: list[OffsetRange]) -> list[int]:
+    ends = {lane: span.stop for offset_range in ranges for lane, span in offset_range.spans.items()}
     return [ends[lane] for lane in sorted(ends)]

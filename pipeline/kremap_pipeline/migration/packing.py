@@ -23,8 +23,8 @@ from kremap.wire.batch import CONTROL, HEADER_BYTES, NO_TIMESTAMP, TRANSACTIONAL
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.logs import CHUNK_BYTES, Log
-from kremap_pipeline.migration.legs import Spans
 from kremap_pipeline.migration.producer import Producer, check, transactional_id
+from kremap_pipeline.migration.task import Spans
 from kremap_pipeline.topics import Topic
 
 _FIELD_BYTES = 20  # a skip and a floor

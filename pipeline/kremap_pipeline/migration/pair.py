@@ -18,7 +18,7 @@ _LARGEST_LIMIT = 2**31 - 1 - HEADROOM
 
 
 @dataclass(frozen=True)
-class Wish:
+class Target:
     """What a topic's rule asks of its copy."""
 
     rule: Rule
@@ -26,7 +26,7 @@ class Wish:
     remapper: PartitionRemapper
 
     @classmethod
-    def of(cls, config: Config, name: str) -> "Wish":
+    def of(cls, config: Config, name: str) -> "Target":
         rule = config.mapping.rule_for(name)
         if rule is None or rule.physical_topic is None:
             raise ConfigError(f"mapping.topics: {name} needs a rule with a physical_topic to be copied into")
@@ -37,13 +37,13 @@ class Wish:
         return cls(rule, rule.physical_topic, remapper)
 
 
-async def find_copy(directory: Directory, wish: Wish) -> Topic | None:
+async def find_copy(directory: Directory, target: Target) -> Topic | None:
     """The copy, if a migration has registered it."""
-    copy = await directory.stored(wish.copy_name)
+    copy = await directory.stored(target.copy_name)
     if copy is None or not copy.is_remapped:
         return None
-    held, wanted = copy.registration, wish.remapper
-    if held.name != wish.rule.key or held.source_id is None:
+    held, wanted = copy.registration, target.remapper
+    if held.name != target.rule.key or held.source_id is None:
         raise JobFailed(f"{copy.stored_name} holds other data: it is the topic {held.name}, and no copy")
     if (held.physical_partitions, held.strategy) != (wanted.physical_partitions, wanted.strategy):
         raise JobFailed(
@@ -62,42 +62,44 @@ async def find_source(directory: Directory, copy: Topic) -> Topic:
     return source
 
 
-async def prepare_copy(backend: Backend, directory: Directory, wish: Wish, copy: Topic | None) -> Topic:
+async def prepare_copy(backend: Backend, directory: Directory, target: Target, copy: Topic | None) -> Topic:
     """The copy, registered and with the configs that it needs while it is written."""
     if copy:
         source = await find_source(directory, copy)
     else:
-        source = await directory.serving(wish.rule.key)
+        source = await directory.serving(target.rule.key)
         _require_no_rival(await directory.holders(source.name), source, None)
-    require_partitions(source, wish.remapper.virtual_partitions)
-    inheritance, limit = await inheritance_of(directory, wish, source)
+    require_partitions(source, target.remapper.virtual_partitions)
+    inheritance, limit = await inheritance_of(directory, target, source)
     if copy:
-        wanted = replace(copy.registration, virtual_partitions=wish.remapper.virtual_partitions)
+        wanted = replace(copy.registration, virtual_partitions=target.remapper.virtual_partitions)
     else:
-        topic = await _empty_target(directory, wish, source, inheritance)
-        more = {"physical_topic": wish.copy_name, "phase": "copying", "source_id": source.id}
-        wanted = Registration.of(topic.id, source.name, wish.remapper, **more)
+        topic = await _empty_copy(directory, target, source, inheritance)
+        more = {"physical_topic": target.copy_name, "phase": "copying", "source_id": source.id}
+        wanted = Registration.of(topic.id, source.name, target.remapper, **more)
         await _forget_deleted_copies(backend, wanted)
-    await settings.apply_settings(backend.cluster, wish.copy_name, inheritance.while_copying)
+    await settings.apply_settings(backend.cluster, target.copy_name, inheritance.while_copying)
     if not copy or copy.registration != wanted or directory.state.limits.get(copy.id) != limit:
         wanted = await backend.store.register(wanted, limit_record(wanted.topic_id, limit))
     if wanted.source_id != source.id:
-        raise JobFailed(f"{wish.copy_name} holds other data: it was registered as {wanted.name} meanwhile")
+        raise JobFailed(f"{target.copy_name} holds other data: it was registered as {wanted.name} meanwhile")
     require_partitions(source, wanted.virtual_partitions)
     return Topic(wanted, True)
 
 
-async def inheritance_of(directory: Directory, wish: Wish, source: Topic) -> tuple[Inheritance, int]:
+async def inheritance_of(directory: Directory, target: Target, source: Topic) -> tuple[Inheritance, int]:
     """The copy's configs, and the `max.message.bytes` that its clients will have."""
     found = await settings.read_settings(directory.cluster, source.stored_name)
     if is_compacted(found.effective):
         raise JobFailed(f"{source.stored_name} is compacted, and a remapped topic can't be")
-    declared = wish.rule.config.get(MAX_MESSAGE_BYTES, str(settings.promised_bytes(directory, source, found)))
+    declared = target.rule.config.get(
+        MAX_MESSAGE_BYTES, str(settings.promised_bytes(directory, source, found))
+    )
     if not declared.isdecimal():
         raise ConfigError(f"mapping.topics: {MAX_MESSAGE_BYTES} must be a whole number, not {declared!r}")
     limit = min(int(declared), _LARGEST_LIMIT)
-    own = {"cleanup.policy": "delete"} | wish.rule.config | {MAX_MESSAGE_BYTES: str(limit + HEADROOM)}
-    shrinks_by = source.remapper.physical_partitions / wish.remapper.physical_partitions
+    own = {"cleanup.policy": "delete"} | target.rule.config | {MAX_MESSAGE_BYTES: str(limit + HEADROOM)}
+    shrinks_by = source.remapper.physical_partitions / target.remapper.physical_partitions
     return settings.inherit(found, shrinks_by, own), limit
 
 
@@ -117,16 +119,21 @@ def _require_no_rival(holders: list[Topic], source: Topic, copy: Topic | None) -
             )
 
 
-async def _empty_target(directory: Directory, wish: Wish, source: Topic, inheritance: Inheritance) -> Topic:
-    partitions = wish.remapper.physical_partitions
-    topic = await directory.stored(wish.copy_name) or await settings.create_like(
-        directory, source, wish.copy_name, partitions, wish.rule.replication_factor, inheritance.while_copying
+async def _empty_copy(directory: Directory, target: Target, source: Topic, inheritance: Inheritance) -> Topic:
+    partitions = target.remapper.physical_partitions
+    topic = await directory.stored(target.copy_name) or await settings.create_like(
+        directory,
+        source,
+        target.copy_name,
+        partitions,
+        target.rule.replication_factor,
+        inheritance.while_copying,
     )
     if any((await requests.offsets(directory.cluster, topic.places, requests.LATEST)).values()):
-        raise JobFailed(f"{wish.copy_name} holds other data; name another physical_topic")
+        raise JobFailed(f"{target.copy_name} holds other data; name another physical_topic")
     if len(topic.places) != partitions:
         raise JobFailed(
-            f"{wish.copy_name} has {len(topic.places)} partitions, and its rule needs {partitions}"
+            f"{target.copy_name} has {len(topic.places)} partitions, and its rule needs {partitions}"
         )
     return topic
 

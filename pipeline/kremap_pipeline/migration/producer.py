@@ -13,7 +13,7 @@ from kremap.upstream.coordinators import GROUP, TRANSACTION
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
-from kremap_pipeline.migration.legs import Superseded
+from kremap_pipeline.migration.task import Superseded
 
 # The first transaction protocol, which every broker has, and which keeps the epoch from one to the next.
 _VERSION = 3

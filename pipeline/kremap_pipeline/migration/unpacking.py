@@ -29,9 +29,9 @@ from kremap.wire.primitives import Buffer
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.logs import CHUNK_BYTES
 from kremap_pipeline.migration import rebuilding
-from kremap_pipeline.migration.legs import Spans
 from kremap_pipeline.migration.packing import too_large
 from kremap_pipeline.migration.producer import Producer, check
+from kremap_pipeline.migration.task import Spans
 from kremap_pipeline.topics import Topic
 
 _PADDING_RECORD_BYTES = 10

@@ -11,21 +11,21 @@ from kremap.upstream.requests import EARLIEST, LATEST
 from kremap_pipeline.errors import Expired, JobFailed, NoSuchTopic
 from kremap_pipeline.extents import gather_few, measure
 from kremap_pipeline.logs import Extent
+from kremap_pipeline.offset_ranges import OffsetRange, in_tasks
 from kremap_pipeline.source.options import Bound, Options, Slot
 from kremap_pipeline.source.times import offsets_at
-from kremap_pipeline.stretches import Stretch, in_tasks
 from kremap_pipeline.topics import Directory, Topic
 
 Offsets = dict[Slot, int]
 
 
-def ends_of(stretches: Iterable[Stretch]) -> Offsets:
-    return {slot: span.stop for slot, span in _spans(stretches).items()}
+def ends_of(ranges: Iterable[OffsetRange]) -> Offsets:
+    return {slot: span.stop for slot, span in _spans(ranges).items()}
 
 
 class Planner:
     def __init__(self, cluster: Cluster, options: Options) -> None:
-        self.view: list[Stretch] = []  # all that the chosen partitions held at the last look
+        self.view: list[OffsetRange] = []  # all that the chosen partitions held at the last look
         self._cluster = cluster
         self._options = options
         self._directory = Directory(cluster)
@@ -63,7 +63,7 @@ class Planner:
         spans = _spans(self.view)
         return {slot: spans[slot].start if offset == EARLIEST else offset for slot, offset in starts.items()}
 
-    def between(self, starts: Offsets, ends: Offsets) -> list[Stretch]:
+    def between(self, starts: Offsets, ends: Offsets) -> list[OffsetRange]:
         """One per physical partition in view. A partition that `starts` lacks is new, and starts at 0."""
         spans = _spans(self.view)
         for slot in sorted(starts.keys() - spans.keys()):
@@ -72,17 +72,17 @@ class Planner:
             self._check_range(slot, starts.get(slot, 0), ends[slot], spans[slot])
         return [self._narrowed(whole, starts, ends) for whole in self.view]
 
-    async def limit(self, stretches: list[Stretch], offsets: int) -> list[tuple[Stretch, Stretch]]:
+    async def limit(self, ranges: list[OffsetRange], offsets: int) -> list[tuple[OffsetRange, OffsetRange]]:
         """Splits each so that the first parts share so many offsets by their sizes, and get at least one."""
-        total = max(sum(stretch.size for stretch in stretches), 1)
-        return await gather_few(self._split(each, max(offsets * each.size // total, 1)) for each in stretches)
+        total = max(sum(offset_range.size for offset_range in ranges), 1)
+        return await gather_few(self._split(each, max(offsets * each.size // total, 1)) for each in ranges)
 
-    async def tasks(self, stretches: list[Stretch]) -> list[list[Stretch]]:
-        stretches = [stretch for stretch in stretches if stretch.size]
-        total, min_tasks = sum(stretch.size for stretch in stretches), self._options.min_tasks or 1
-        most = max(total // min_tasks, 1) if min_tasks > len(stretches) else total
+    async def tasks(self, ranges: list[OffsetRange]) -> list[list[OffsetRange]]:
+        ranges = [offset_range for offset_range in ranges if offset_range.size]
+        total, min_tasks = sum(offset_range.size for offset_range in ranges), self._options.min_tasks or 1
+        most = max(total // min_tasks, 1) if min_tasks > len(ranges) else total
         most = min(most, self._options.offsets_per_task or most)
-        divided = await gather_few(self._divide(each, math.ceil(each.size / most)) for each in stretches)
+        divided = await gather_few(self._divide(each, math.ceil(each.size / most)) for each in ranges)
         return in_tasks([part for parts in divided for part in parts], min(most, total // min_tasks))
 
     async def _topics(self, allow_missing: bool) -> list[Topic]:
@@ -98,18 +98,18 @@ class Planner:
                     raise
         return topics
 
-    def _chosen(self, topic: Topic, extents: list[Extent]) -> list[Stretch]:
-        wholes = [Stretch.whole(topic, extent, committed=self._options.committed) for extent in extents]
+    def _chosen(self, topic: Topic, extents: list[Extent]) -> list[OffsetRange]:
+        wholes = [OffsetRange.whole(topic, extent, committed=self._options.committed) for extent in extents]
         if (assigned := self._options.topics.get(topic.name)) is None:
             return wholes
         if max(assigned, default=0) >= topic.registration.virtual_partitions:
             raise JobFailed(f"there is no {_name((topic.name, max(assigned)))}")
-        return [stretch for whole in wholes if (stretch := whole.only(assigned)).ranges]
+        return [offset_range for whole in wholes if (offset_range := whole.only(assigned)).spans]
 
     async def _offsets_at(self, times: Offsets) -> Offsets:
-        async def find(whole: Stretch) -> Offsets:
+        async def find(whole: OffsetRange) -> Offsets:
             name = whole.topic.name
-            found = await offsets_at(self._cluster, whole, {lane: times[name, lane] for lane in whole.ranges})
+            found = await offsets_at(self._cluster, whole, {lane: times[name, lane] for lane in whole.spans})
             return {(name, lane): offset for lane, offset in found.items()}
 
         return {
@@ -129,33 +129,33 @@ class Planner:
             raise JobFailed(f"{what}; to carry on regardless, set failOnDataLoss to false")
         warnings.warn(f"kremap: {what}", stacklevel=1)
 
-    def _narrowed(self, whole: Stretch, starts: Offsets, ends: Offsets) -> Stretch:
-        first = {lane: starts.get((whole.topic.name, lane), 0) for lane in whole.ranges}
-        last = {lane: ends.get((whole.topic.name, lane), 0) for lane in whole.ranges}
+    def _narrowed(self, whole: OffsetRange, starts: Offsets, ends: Offsets) -> OffsetRange:
+        first = {lane: starts.get((whole.topic.name, lane), 0) for lane in whole.spans}
+        last = {lane: ends.get((whole.topic.name, lane), 0) for lane in whole.spans}
         return replace(
             whole.before(last).since(first),
             floating=frozenset(lane for lane, offset in first.items() if offset == EARLIEST),
             skips_expired=not self._options.fails_on_loss,
         )
 
-    async def _split(self, stretch: Stretch, size: int) -> tuple[Stretch, Stretch]:
+    async def _split(self, offset_range: OffsetRange, size: int) -> tuple[OffsetRange, OffsetRange]:
         try:
-            head, tail = await stretch.split(self._cluster, size)
+            head, tail = await offset_range.split(self._cluster, size)
         except Expired:  # what retention took stays in the first part, for its task to find missing
-            _, tail = await (await stretch.surviving(self._cluster)).split(self._cluster, size)
-            head = stretch.before({lane: span.start for lane, span in tail.ranges.items()})
+            _, tail = await (await offset_range.surviving(self._cluster)).split(self._cluster, size)
+            head = offset_range.before({lane: span.start for lane, span in tail.spans.items()})
         return head, replace(tail, floating=frozenset())
 
-    async def _divide(self, stretch: Stretch, count: int) -> list[Stretch]:
+    async def _divide(self, offset_range: OffsetRange, count: int) -> list[OffsetRange]:
         parts = []
         for left in range(count, 1, -1):
-            part, stretch = await self._split(stretch, math.ceil(stretch.size / left))
+            part, offset_range = await self._split(offset_range, math.ceil(offset_range.size / left))
             parts.append(part)
-        return [*parts, stretch]
+        return [*parts, offset_range]
 
 
-def _spans(stretches: Iterable[Stretch]) -> dict[Slot, range]:
-    return {(each.topic.name, lane): span for each in stretches for lane, span in each.ranges.items()}
+def _spans(ranges: Iterable[OffsetRange]) -> dict[Slot, range]:
+    return {(each.topic.name, lane): span for each in ranges for lane, span in each.spans.items()}
 
 
 def _name(slot: Slot) -> str:

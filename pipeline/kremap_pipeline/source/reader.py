@@ -8,11 +8,11 @@ from pyspark.sql.types import StructType
 
 from kremap.config import ConfigError
 from kremap.upstream.cluster import Cluster
+from kremap_pipeline.offset_ranges import OffsetRange
 from kremap_pipeline.source.options import Options, includes_headers
 from kremap_pipeline.source.planner import Planner
 from kremap_pipeline.source.rows import read_rows, spark_schema
 from kremap_pipeline.source.stream import StreamReader
-from kremap_pipeline.stretches import Stretch
 
 
 class KremapSource(DataSource):
@@ -45,7 +45,7 @@ class BatchReader(DataSourceReader):
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_rows(self._options.access, partition.value, with_headers=self._options.with_headers)
 
-    async def _plan(self, cluster: Cluster) -> list[list[Stretch]]:
+    async def _plan(self, cluster: Cluster) -> list[list[OffsetRange]]:
         planner, options = Planner(cluster, self._options), self._options
         await planner.look()
         starts = await planner.resolve(options.start, or_latest=options.starts_late)

@@ -21,10 +21,10 @@ from pyspark.sql.streaming.datasource import (
 
 from kremap.log.entry import Checkpoint
 from kremap_pipeline.access import Blocking
+from kremap_pipeline.offset_ranges import OffsetRange
 from kremap_pipeline.source.options import Options
 from kremap_pipeline.source.planner import Offsets, Planner, ends_of
 from kremap_pipeline.source.rows import read_rows
-from kremap_pipeline.stretches import Stretch
 
 Json = dict[str, Any]
 
@@ -69,8 +69,8 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         if not self._has_looked:
             self._look()
         starts = _from_json(end[_FIRST_START] if start == _UNSTARTED else start)
-        stretches = self._between(starts, _from_json(end))
-        return list(map(InputPartition, self._blocking.run(self._planner.tasks(stretches))))
+        ranges = self._between(starts, _from_json(end))
+        return list(map(InputPartition, self._blocking.run(self._planner.tasks(ranges))))
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read_rows(self._options.access, partition.value, with_headers=self._options.with_headers)
@@ -96,28 +96,28 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return self._planner.pin(self._blocking.run(resolving))
 
     def _next_ends(self, starts: Offsets, limit: ReadLimit) -> Offsets:
-        stretches = self._between(starts, ends_of(self._planner.view))
-        marks = [stretch.extent.end for stretch in stretches]
+        ranges = self._between(starts, ends_of(self._planner.view))
+        marks = [offset_range.extent.end for offset_range in ranges]
         if isinstance(limit, ReadMaxRows):
-            halves = self._blocking.run(self._planner.limit(stretches, limit.max_rows))
-            stretches = [head for head, _ in halves]
+            halves = self._blocking.run(self._planner.limit(ranges, limit.max_rows))
+            ranges = [head for head, _ in halves]
             marks = [tail.extent.start if tail.size else tail.extent.end for _, tail in halves]
-        for stretch, mark in zip(stretches, marks, strict=True):
-            kept = self._marks.get(_place(stretch), [])
-            self._marks[_place(stretch)] = kept if mark in kept else [*kept, mark][-_MARKS_KEPT:]
-        return ends_of(stretches)
+        for offset_range, mark in zip(ranges, marks, strict=True):
+            kept = self._marks.get(_place(offset_range), [])
+            self._marks[_place(offset_range)] = kept if mark in kept else [*kept, mark][-_MARKS_KEPT:]
+        return ends_of(ranges)
 
-    def _between(self, starts: Offsets, ends: Offsets) -> list[Stretch]:
-        stretches = []
-        for stretch in self._planner.between(starts, ends):
-            for mark in self._marks.get(_place(stretch), ()):
-                stretch = stretch.starting_near(mark)
-            stretches.append(stretch)
-        return stretches
+    def _between(self, starts: Offsets, ends: Offsets) -> list[OffsetRange]:
+        ranges = []
+        for offset_range in self._planner.between(starts, ends):
+            for mark in self._marks.get(_place(offset_range), ()):
+                offset_range = offset_range.starting_near(mark)
+            ranges.append(offset_range)
+        return ranges
 
 
-def _place(stretch: Stretch) -> tuple[UUID, int]:
-    return stretch.topic.id, stretch.extent.partition
+def _place(offset_range: OffsetRange) -> tuple[UUID, int]:
+    return offset_range.topic.id, offset_range.extent.partition
 
 
 def _to_json(offsets: Offsets) -> Json:

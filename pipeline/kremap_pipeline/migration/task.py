@@ -1,6 +1,6 @@
-"""A leg: one task's work. It carries the lanes of one physical partition, as whole batches, for a while.
+"""A task of a copy: it carries the lanes of one physical partition, as whole batches, for a while.
 
-A leg learns from the destination's own log where to go on, so it may be repeated, or run twice at once.
+A task learns from the destination's own log where to go on, so it may be repeated, or run twice at once.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import now
 from kremap_pipeline.errors import Expired, JobFailed
 from kremap_pipeline.logs import CHUNK_BYTES
-from kremap_pipeline.stretches import Stretch
+from kremap_pipeline.offset_ranges import OffsetRange
 
-LEG_SECONDS = 10  # how much work a killed driver has to look through again, and how often progress shows
+TASK_SECONDS = 10  # how much work a killed driver has to look through again, and how often progress shows
 
 _READ_AHEAD_BYTES = 8 * 2**20  # for all lanes together
 _SMALLEST_CHUNK_BYTES = 16 * 1024
@@ -60,21 +60,21 @@ class Sink(Protocol):
 
 
 @dataclass(frozen=True)
-class Leg:
-    stretches: list[Stretch]  # whole, but for this destination's lanes only
+class Task:
+    ranges: list[OffsetRange]  # whole, but for this destination's lanes only
     near: dict[int, Checkpoint]  # where the pass before ended, by the origin's physical partition
     destination: Destination
     bytes_per_second: float = float("inf")
 
     @property
     def spans(self) -> Spans:
-        return {lane: span for stretch in self.stretches for lane, span in stretch.ranges.items()}
+        return {lane: span for offset_range in self.ranges for lane, span in offset_range.spans.items()}
 
     @property
     def left(self) -> int:
         """In offsets."""
         offsets = self.destination.offsets
-        return sum(stretch.since(offsets).size for stretch in self.stretches)
+        return sum(offset_range.since(offsets).size for offset_range in self.ranges)
 
 
 class Carried(NamedTuple):
@@ -83,51 +83,49 @@ class Carried(NamedTuple):
     bytes: int
 
 
-async def carry(cluster: Cluster, leg: Leg) -> Carried:
+async def carry(cluster: Cluster, task: Task) -> Carried:
     size, sink = 0, None
     try:
-        sink = await leg.destination.open(cluster)
-        began, rest = now(), _rest(leg, sink.destination().offsets)
+        sink = await task.destination.open(cluster)
+        began, rest = now(), _rest(task, sink.destination().offsets)
         async with aclosing(_oldest_first(cluster, rest)) as batches:
             async for placed in batches:
                 await sink.add(placed)
                 size, elapsed = size + len(placed.data), now() - began
-                if (early := size / leg.bytes_per_second - elapsed) > _SHORTEST_SLEEP_SECONDS:
+                if (early := size / task.bytes_per_second - elapsed) > _SHORTEST_SLEEP_SECONDS:
                     await asyncio.sleep(early)
-                if elapsed > LEG_SECONDS:
+                if elapsed > TASK_SECONDS:
                     await sink.flush()
                     break
             else:
-                await sink.finish(leg.spans)
+                await sink.finish(task.spans)
     except Superseded:
         pass  # which is no failure: Spark would count it towards giving the job up
-    reached = sink.destination() if sink else leg.destination
-    return Carried(reached, leg.left - replace(leg, destination=reached).left, size)
+    reached = sink.destination() if sink else task.destination
+    return Carried(reached, task.left - replace(task, destination=reached).left, size)
 
 
-def _rest(leg: Leg, offsets: Counters) -> list[Stretch]:
+def _rest(task: Task, offsets: Counters) -> list[OffsetRange]:
     """What the destination lacks. A lane that it has nothing of may begin anywhere."""
     rest = []
-    for stretch in leg.stretches:
-        for lane, span in stretch.ranges.items():
-            if 0 < offsets.get(lane, 0) < span.start and not stretch.skips_expired:
+    for offset_range in task.ranges:
+        for lane, span in offset_range.spans.items():
+            if 0 < offsets.get(lane, 0) < span.start and not offset_range.skips_expired:
                 raise Expired(
                     f"offsets {offsets[lane]} to {span.start - 1} of partition {lane} of "
-                    f"{stretch.topic.stored_name} expired before they were copied"
+                    f"{offset_range.topic.stored_name} expired before they were copied"
                 )
-        untouched = frozenset(lane for lane in stretch.ranges if not offsets.get(lane))
-        point = leg.near.get(stretch.extent.partition, stretch.extent.start)
-        rest.append(replace(stretch.since(offsets).starting_near(point), floating=untouched))
+        untouched = frozenset(lane for lane in offset_range.spans if not offsets.get(lane))
+        point = task.near.get(offset_range.extent.partition, offset_range.extent.start)
+        rest.append(replace(offset_range.since(offsets).starting_near(point), floating=untouched))
     chunk_bytes = min(max(_READ_AHEAD_BYTES // (2 * len(rest)), _SMALLEST_CHUNK_BYTES), CHUNK_BYTES)
-    return [replace(stretch, chunk_bytes=chunk_bytes) for stretch in rest if stretch.size]
+    return [replace(offset_range, chunk_bytes=chunk_bytes) for offset_range in rest if offset_range.size]
 
 
-async def _oldest_first(cluster: Cluster, stretches: list[Stretch]) -> AsyncGenerator[Placed, None]:
+async def _oldest_first(cluster: Cluster, ranges: list[OffsetRange]) -> AsyncGenerator[Placed, None]:
     """Merged by time, as they would have arrived: retention and searches by time count on that order."""
     async with AsyncExitStack() as stack:
-        streams = [
-            await stack.enter_async_context(aclosing(_one_by_one(cluster, each))) for each in stretches
-        ]
+        streams = [await stack.enter_async_context(aclosing(_one_by_one(cluster, each))) for each in ranges]
         heads = [
             (placed.timestamp, number, placed)
             for number, stream in enumerate(streams)
@@ -143,8 +141,8 @@ async def _oldest_first(cluster: Cluster, stretches: list[Stretch]) -> AsyncGene
                 heapq.heappop(heads)
 
 
-async def _one_by_one(cluster: Cluster, stretch: Stretch) -> AsyncGenerator[Placed, None]:
-    async with aclosing(stretch.read(cluster)) as chunks:
+async def _one_by_one(cluster: Cluster, offset_range: OffsetRange) -> AsyncGenerator[Placed, None]:
+    async with aclosing(offset_range.read(cluster)) as chunks:
         async for chunk in chunks:
             for placed in chunk:
                 yield placed

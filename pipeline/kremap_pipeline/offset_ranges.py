@@ -1,4 +1,4 @@
-"""A stretch is read in one go: ranges of virtual offsets in the lanes of one physical partition."""
+"""An offset range is read in one go: a span of virtual offsets in each lane of one physical partition."""
 
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -20,10 +20,10 @@ _FEW_TASKS = 8
 
 
 @dataclass(frozen=True)
-class Stretch:
+class OffsetRange:
     topic: Topic
-    extent: Extent  # its start may be any point that no range begins before
-    ranges: dict[VirtualPartition, range]
+    extent: Extent  # its start may be any point that no span begins before
+    spans: dict[VirtualPartition, range]
     committed: bool
     floating: frozenset[int] = frozenset()  # lanes that begin wherever retention has got to by the read
     skips_expired: bool = False
@@ -33,25 +33,25 @@ class Stretch:
     @classmethod
     def whole(cls, topic: Topic, extent: Extent, *, committed: bool) -> Self:
         lanes = map(VirtualPartition, topic.remapper.lanes(extent.partition))
-        ranges = {lane: range(extent.earliest(lane), extent.latest(lane)) for lane in lanes}
-        return cls(topic, extent, ranges, committed)
+        spans = {lane: range(extent.earliest(lane), extent.latest(lane)) for lane in lanes}
+        return cls(topic, extent, spans, committed)
 
     @property
     def size(self) -> int:
         """In offsets."""
-        return sum(map(len, self.ranges.values()))
+        return sum(map(len, self.spans.values()))
 
     def only(self, lanes: Iterable[int]) -> Self:
         wanted = set(lanes)
-        return replace(self, ranges={lane: span for lane, span in self.ranges.items() if lane in wanted})
+        return replace(self, spans={lane: span for lane, span in self.spans.items() if lane in wanted})
 
     def since(self, offsets: Mapping[VirtualPartition, int]) -> Self:
         """Without what lies before these offsets."""
         return replace(
             self,
-            ranges={
+            spans={
                 lane: range(_within(span, offsets.get(lane, 0)), span.stop)
-                for lane, span in self.ranges.items()
+                for lane, span in self.spans.items()
             },
         )
 
@@ -59,9 +59,9 @@ class Stretch:
         """Without what lies at these offsets and after."""
         return replace(
             self,
-            ranges={
+            spans={
                 lane: range(span.start, _within(span, offsets.get(lane, 0)))
-                for lane, span in self.ranges.items()
+                for lane, span in self.spans.items()
             },
         )
 
@@ -96,7 +96,7 @@ class Stretch:
         return self.before(cut), self.since(cut).starting_near(near)
 
     async def read(self, cluster: Cluster) -> AsyncGenerator[list[Placed], None]:
-        """Batches in the order of the log, with `offset` and `end` narrowed to the ranges."""
+        """Batches in the order of the log, with `offset` and `end` narrowed to the spans."""
         rest = self
         while rest.size:
             log, end = rest.extent.log(cluster, self.topic), self.extent.end.position
@@ -117,7 +117,7 @@ class Stretch:
 
     @property
     def _starts(self) -> Counters:
-        return {lane: VirtualOffset(span.start) for lane, span in self.ranges.items() if span}
+        return {lane: VirtualOffset(span.start) for lane, span in self.spans.items() if span}
 
     def _after(self, point: Checkpoint) -> Self:
         return replace(
@@ -127,7 +127,7 @@ class Stretch:
     def _narrow(self, batches: list[Placed]) -> list[Placed]:
         wanted = []
         for placed in batches:
-            span = self.ranges.get(placed.lane)
+            span = self.spans.get(placed.lane)
             if span and placed.offset < span.stop and placed.end > span.start:
                 if placed.offset < span.start:
                     placed.offset = VirtualOffset(span.start)
@@ -140,20 +140,20 @@ class Stretch:
         rest = await self.surviving(cluster)
         if rest is self:
             raise Expired(f"partition {self.extent.partition} of {self.topic.stored_name} was truncated")
-        for lane, span in self.ranges.items():
-            if rest.ranges[lane].start > span.start and not (self.skips_expired or lane in self.floating):
+        for lane, span in self.spans.items():
+            if rest.spans[lane].start > span.start and not (self.skips_expired or lane in self.floating):
                 raise Expired(
-                    f"offsets {span.start} to {rest.ranges[lane].start - 1} of partition {lane} of "
+                    f"offsets {span.start} to {rest.spans[lane].start - 1} of partition {lane} of "
                     f"{self.topic.name} were deleted before they were read"
                 )
         return rest
 
     async def _count_on(self, log: Log, start: Checkpoint, size: int) -> Counters:
-        """Where each lane stands once `size` more of the ranges' offsets have gone by."""
+        """Where each lane stands once `size` more of the spans' offsets have gone by."""
         cut, ledger = dict(start.counters), Ledger.at(log.scope, start, reset_at=log.reset_at)
         with log.explaining():
             async for event in log.scanner.events(ledger, self.extent.end.position):
-                if isinstance(event, Placed) and (span := self.ranges.get(event.lane)):
+                if isinstance(event, Placed) and (span := self.spans.get(event.lane)):
                     first = _within(span, event.offset)
                     taken = min(_within(span, event.end) - first, size)
                     cut[event.lane], size = VirtualOffset(first + taken), size - taken
@@ -162,23 +162,23 @@ class Stretch:
         return cut
 
 
-async def stretches_of(directory: Directory, topic: Topic) -> list[Stretch]:
+async def ranges_of(directory: Directory, topic: Topic) -> list[OffsetRange]:
     """All of a topic's committed records, by physical partition."""
     extents = await measure(directory, topic, committed=True)
-    return [Stretch.whole(topic, extent, committed=True) for extent in extents]
+    return [OffsetRange.whole(topic, extent, committed=True) for extent in extents]
 
 
-def in_tasks(stretches: Sequence[Stretch], most: int = _SMALL_TASK_OFFSETS) -> list[list[Stretch]]:
-    """Small stretches share a task, up to `most` offsets: a task of Python takes Spark long to start."""
-    most = min(most, _SMALL_TASK_OFFSETS, sum(stretch.size for stretch in stretches) // _FEW_TASKS)
-    tasks: list[list[Stretch]] = []
+def in_tasks(ranges: Sequence[OffsetRange], most: int = _SMALL_TASK_OFFSETS) -> list[list[OffsetRange]]:
+    """Small ranges share a task, up to `most` offsets: a task of Python takes Spark long to start."""
+    most = min(most, _SMALL_TASK_OFFSETS, sum(offset_range.size for offset_range in ranges) // _FEW_TASKS)
+    tasks: list[list[OffsetRange]] = []
     room = -1
-    for stretch in stretches:
-        if stretch.size > room:
+    for offset_range in ranges:
+        if offset_range.size > room:
             tasks.append([])
             room = most
-        tasks[-1].append(stretch)
-        room -= stretch.size
+        tasks[-1].append(offset_range)
+        room -= offset_range.size
     return tasks
 
 

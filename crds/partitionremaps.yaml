@@ -69,6 +69,7 @@ spec:
                     bootstrapServers:
                       description: >-
                         Brokers, as HOST:PORT. A host without a dot is a Service in the resource's namespace.
+                        A prefix such as SASL_SSL:// is ignored; securityProtocol decides.
                       type: array
                       minItems: 1
                       items: {type: string, pattern: '^\S+:[0-9]{1,5}$'}
@@ -165,6 +166,13 @@ spec:
                       type: integer
                       format: int32
                       minimum: 1
+                maxVirtualPartitions:
+                  description: >-
+                    The most virtual partitions that a topic may have, whether a row or a client asks for them.
+                    100000 if unset.
+                  type: integer
+                  format: int32
+                  minimum: 1
                 topics:
                   description: >-
                     One row per topic or pattern. A name wins over a pattern, and an earlier pattern over a

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from e2e.harness.clusters import ROOT
-from kremap.config import KafkaConfig
+from kremap.config import parse_config
 from kremap_operator import credentials, manifests, proxy_config
 from kremap_operator.pods import Image
 from kremap_operator.remap import Remap, Serving
@@ -35,7 +35,9 @@ for security in (
     {"security_protocol": "SASL_PLAINTEXT", "sasl": {"username": "a", "password": "b"}},
     {"security_protocol": "SASL_SSL", "sasl": OAUTH},
 ):
-    planned = to_resource(PLANNED, KafkaConfig(bootstrap_servers="kafka:9092", **security), replicas=2)
+    kafka = {"bootstrap_servers": "kafka:9092"} | security
+    config = parse_config({"kafka": kafka, "mapping": {"max_virtual_partitions": 200_000}})
+    planned = to_resource(PLANNED, config, replicas=2)
     EXAMPLES.append(pytest.param(yaml.safe_load(planned), id=f"plan-{security['security_protocol']}"))
 KEYS = "ca.crt", "tls.crt", "tls.key", "user.crt", "user.key", "username", "password"
 SECRET = {"metadata": {"uid": "any"}, "data": dict.fromkeys(KEYS, base64.b64encode(b"any").decode())}

@@ -5,9 +5,12 @@ from contextlib import suppress
 from uuid import UUID
 
 from kremap.config import MappingConfig, Rule
+from kremap.config.values import bare_servers
 from kremap.log.registration import id_from_text
 from kremap_operator.proxy_config import mapping_section
 from kremap_operator.remap import Json, Remap
+
+_NO_LIMIT: Json = {"max_virtual_partitions": 2**31 - 1}  # a row that is too large still holds its topic
 
 
 def neighbours(remap: Remap, cluster_id: str, everyone: Iterable[Remap]) -> list[Remap]:
@@ -50,7 +53,7 @@ def deletable(remap: Remap, others: Iterable[Remap]) -> dict[UUID, str]:
 
 
 def _servers(remap: Remap) -> set[str]:
-    servers = remap.spec["kafka"]["bootstrapServers"]
+    servers = bare_servers(remap.spec["kafka"]["bootstrapServers"])
     return {server if "." in server else f"{server} in {remap.namespace}" for server in servers}
 
 
@@ -99,5 +102,5 @@ def _rows(spec: Json) -> list[MappingConfig]:
     mappings = []
     for key, rule in mapping_section(spec)["topics"].items():
         with suppress(ValueError):
-            mappings.append(MappingConfig.model_validate({"topics": {key: rule}}))
+            mappings.append(MappingConfig.model_validate(_NO_LIMIT | {"topics": {key: rule}}))
     return mappings

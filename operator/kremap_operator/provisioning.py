@@ -44,14 +44,15 @@ def provision_topics(remap: Remap, credentials: Credentials, list_remaps: ListRe
         if outcome.action not in ("unchanged", "skipped", "failed"):
             report.changes.append(" ".join([f"{outcome.action} {outcome.rule.key}", *outcome.details]))
 
-    written = proxy_config.mapping_section(remap.spec)["topics"]
-    rules = MappingConfig.model_validate({"topics": written}).rules
+    section = proxy_config.mapping_section(remap.spec)
+    rules = MappingConfig.model_validate(section).rules
     try:
         with _connection(remap, credentials) as kafka:
             report.cluster_id = _cluster_id(kafka)
             conflicts = claims.conflicts(remap, claims.neighbours(remap, report.cluster_id, list_remaps()))
             rows |= {key: _failed_row(remap, rules[key], "Conflict", why) for key, why in conflicts.items()}
-            rest = MappingConfig(topics={key: rule for key, rule in written.items() if key not in conflicts})
+            undisputed = {key: rule for key, rule in section["topics"].items() if key not in conflicts}
+            rest = MappingConfig.model_validate(section | {"topics": undisputed})
             provision(Config(kafka=kafka, mapping=rest), owner=remap.owner, progress=record)
     except Problem as problem:
         report.problem = problem

@@ -14,6 +14,7 @@ from kremap.config import Config, ConfigError, KafkaConfig, TopicRule, parse_con
 from kremap.config.identity import security_faults
 from kremap.config.model import ListenConfig
 from kremap.config.rules import is_topic_name
+from kremap.config.values import bare_servers
 from kremap_operator import credentials as files
 from kremap_operator.remap import Json, Problem, Remap, Serving
 
@@ -59,7 +60,9 @@ def kafka_section(spec: Json, present: Collection[str], directory: str = CONFIG_
     """A user name that is in a Secret is left out: it reaches the proxy as a variable."""
     kafka = spec["kafka"]
     elsewhere = "caSecret", "tlsSecret", "saslSecret", "insecureSkipVerify", "oauthbearer"
-    section = _snake_case(kafka, without=elsewhere)
+    # Bare, since the resource may pin an image that takes no listener's name before an address.
+    servers = {"bootstrap_servers": bare_servers(kafka["bootstrapServers"])}
+    section = _snake_case(kafka, without=elsewhere) | servers
     tls = _paths(
         present, directory, ca_cert_path=files.KAFKA_CA, cert_path=files.KAFKA_CERT, key_path=files.KAFKA_KEY
     )
@@ -73,9 +76,10 @@ def kafka_section(spec: Json, present: Collection[str], directory: str = CONFIG_
 
 
 def mapping_section(spec: Json) -> Json:
-    return {
-        "topics": {_rule_key(row): _snake_case(row, without=("name", "pattern")) for row in spec["topics"]}
-    }
+    """The limit is left out unless the spec sets it, since the resource may pin an image that lacks it."""
+    topics = {_rule_key(row): _snake_case(row, without=("name", "pattern")) for row in spec["topics"]}
+    limit = spec.get("maxVirtualPartitions")
+    return ({"max_virtual_partitions": limit} if limit else {}) | {"topics": topics}
 
 
 def check(remap: Remap, serving: Serving) -> None:
@@ -148,5 +152,6 @@ def _without_empty(block: Json) -> Json:
 
 
 def _in_the_words_of_the_spec(message: str) -> str:
+    message = message.replace("mapping.max_virtual_partitions", "spec.maxVirtualPartitions")
     keys = "|".join([*TopicRule.model_fields, *ListenConfig.model_fields, *KafkaConfig.model_fields])
     return re.sub(rf"\b({keys})\b", lambda key: to_camel(key[0]), message)

@@ -125,7 +125,12 @@ class Reconciler:
             self._write(manifest, self._own_object(remap, manifest), dry_run=True)
 
     def _provision(self, remap: Remap, secrets: Credentials) -> Report:
-        asked = remap.spec["kafka"], remap.spec["topics"], secrets.version
+        asked = (
+            remap.spec["kafka"],
+            remap.spec["topics"],
+            remap.spec.get("maxVirtualPartitions"),
+            secrets.version,
+        )
         if asked == self._asked and time.monotonic() < self._kafka_due:
             return self._report
         if asked != self._asked or not self._report.problem:

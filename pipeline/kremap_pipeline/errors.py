@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from kremap.config.patterns import TooSlow
 from kremap.upstream.connection import Unreachable
 from kremap.wire.errors import ErrorCode, KafkaError
 
@@ -36,5 +37,7 @@ def plain_errors() -> Iterator[None]:
     except KafkaError as error:
         hint = "; the job's principal lacks an ACL for this" if error.code in _DENIED else ""
         raise JobFailed(f"{error}{hint}") from None
+    except TooSlow as error:
+        raise JobFailed(str(error)) from None
     except TimeoutError:
         raise JobFailed("Kafka didn't answer in time") from None

@@ -83,6 +83,8 @@ def crd_fields(schema, prefix=""):
 
 def field_for(key):
     block, _, name = key.rpartition(".")
+    if block == "mapping":
+        return to_camel(name)
     return ".".join(map(to_camel, f"{PLACES.get(block, f'proxy.{block}')}.{name}".split(".")))
 
 

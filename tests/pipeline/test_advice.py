@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from kremap.config import ConfigError, load_config
+from kremap.config import ConfigError, MappingConfig, load_config
 from kremap.upstream.cluster import TopicPartition
 from kremap_pipeline.planning.advice import Terms, make_plan
 from kremap_pipeline.planning.groups import Group
@@ -33,8 +33,8 @@ def topic(name, partitions, mb_s=0.0, *, rates=None, compacted=False, groups=())
     return facts, Traffic([Rates([MB * rate for rate in past], 0, 100) for past in rates], 0)
 
 
-def plan(*topics, provider="msk-serverless", replicas=2, headroom=1.0):
-    terms = Terms(load_prices(None)[provider], replicas, headroom, max_ratio=100, min_freed=10)
+def plan(*topics, provider="msk-serverless", replicas=2, headroom=1.0, **mapping):
+    terms = Terms(load_prices(None)[provider], replicas, headroom, 100, 10, MappingConfig(**mapping))
     partitions = {facts.name: len(facts.places) for facts, _ in topics}
     return to_report(
         make_plan(topics, partitions, terms), terms, provider=provider, quick=False, window_hours=24
@@ -43,6 +43,12 @@ def plan(*topics, provider="msk-serverless", replicas=2, headroom=1.0):
 
 def outcomes(report):
     return [(row["topic"], row["physical_partitions"], row["reason"]) for row in report["topics"]]
+
+
+def test_a_topic_with_more_partitions_than_a_rule_may_have_is_left_alone():
+    report = plan(topic("fits", 600), topic("huge", 601), max_virtual_partitions=600)
+
+    assert outcomes(report) == [("fits", 6, "max_ratio"), ("huge", None, "too_large")]
 
 
 def test_topics_are_ranked_by_what_they_save_after_each_replicas_egress():

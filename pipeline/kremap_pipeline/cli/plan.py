@@ -18,6 +18,7 @@ from kremap.cli.common import (
     read_config,
 )
 from kremap.cli.running import progress_bar
+from kremap.config.patterns import Pattern
 from kremap.upstream.cluster import TopicPartition
 from kremap_pipeline.access import Access
 from kremap_pipeline.cli.common import SparkOptions, spark_command
@@ -51,13 +52,14 @@ def _share(_context: click.Context, _parameter: click.Parameter, text: str) -> f
     return float(match[1]) / (100 if match[2] else 1)
 
 
-def _patterns(
-    _context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]
-) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(text) for text in texts]
-    except re.error as error:
-        raise click.BadParameter(f"{error.pattern!r} is not a valid pattern: {error}") from None
+def _patterns(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> list[Pattern]:
+    patterns = []
+    for text in texts:
+        try:
+            patterns.append(Pattern(text))
+        except ValueError as error:
+            raise click.BadParameter(f"{text!r} is not a valid pattern: {error}") from None
+    return patterns
 
 
 def _show_prices(context: click.Context, _parameter: click.Parameter, wanted: bool) -> None:
@@ -136,8 +138,10 @@ def plan(
     should be left alone. It changes nothing in Kafka.
     """
     provider, prices = _choose_prices(given["prices_file"], given["provider"], given["partition_price"])
-    terms = Terms(prices, given["replicas"], given["headroom"], given["max_ratio"], given["min_freed"])
     config = read_config(config_file)
+    terms = Terms(
+        prices, given["replicas"], given["headroom"], given["max_ratio"], given["min_freed"], config.mapping
+    )
     access = Access.of(config.kafka)
     _check_outputs(config_file, given["html"], given["write_config"], given["write_resource"])
     if not quick:
@@ -157,7 +161,7 @@ def plan(
     if path := given["write_config"]:
         _write(path, to_config(rules, config_file, config), mode=0o600)  # it may hold a password
     if path := given["write_resource"]:
-        _write(path, to_resource(rules, config.kafka, terms.replicas))
+        _write(path, to_resource(rules, config, terms.replicas))
 
 
 def _choose_prices(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
-from kremap.config.rules import OFFSETS_TOPIC, STATE_TOPIC
+from kremap.config.rules import OFFSETS_TOPIC, STATE_TOPIC, MappingConfig
 from kremap.log.commits import OFFSETS_PARTITIONS
 from kremap_pipeline.planning.inventory import Facts
 from kremap_pipeline.planning.prices import MB, Prices, Usage
@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     headroom: float  # room for the peak to grow by this share
     max_ratio: int
     min_freed: int
+    mapping: MappingConfig = MappingConfig()  # for its limit on a topic's virtual partitions
 
     @property
     def allowance(self) -> float:
@@ -128,6 +129,8 @@ def _advise(facts: Facts, traffic: Traffic | None, terms: Terms) -> Advice:
         lacking = "READ" if traffic is None else "DESCRIBE_CONFIGS"
         return Advice(facts, traffic, Reason("denied", f"unknown: this principal lacks {lacking} on it"))
     virtual = len(facts.places)
+    if excess := terms.mapping.excess(virtual):
+        return Advice(facts, traffic, Reason("too_large", f"too large: {excess}"))
     too_small = Reason("too_small", f"too small: it would free fewer than {terms.min_freed} partitions")
     if virtual - 1 < terms.min_freed:
         return Advice(facts, traffic, too_small)

@@ -1,10 +1,10 @@
 """What a cluster's metadata says of its topics."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kremap.config.patterns import Pattern
 from kremap.config.rules import is_compacted, is_internal
 from kremap.log.registration import Registration
 from kremap.upstream import requests
@@ -35,7 +35,7 @@ class Inventory(NamedTuple):
     partitions: dict[str, int]  # of every topic but Kafka's own
 
 
-async def take_inventory(cluster: Cluster, patterns: Sequence[re.Pattern[str]]) -> Inventory:
+async def take_inventory(cluster: Cluster, patterns: Sequence[Pattern]) -> Inventory:
     """Without patterns, of all topics."""
     listed = [each.name for each in (await cluster.metadata(None)).topics if not each.name.startswith("__")]
     topics = {name: topic for name, topic in (await cluster.describe(listed)).items() if not topic.error_code}
@@ -64,10 +64,10 @@ async def take_inventory(cluster: Cluster, patterns: Sequence[re.Pattern[str]]) 
     return Inventory(await gather_few(map(facts, chosen)), partitions)
 
 
-def _matching(names: list[str], patterns: Sequence[re.Pattern[str]]) -> list[str]:
+def _matching(names: list[str], patterns: Sequence[Pattern]) -> list[str]:
     for pattern in patterns:
         if not any(map(pattern.fullmatch, names)):
-            raise JobFailed(f"no topic matches {pattern.pattern}")
+            raise JobFailed(f"no topic matches {pattern.text}")
     names = [name for name in names if not is_internal(name)]
     return [name for name in names if not patterns or any(each.fullmatch(name) for each in patterns)]
 

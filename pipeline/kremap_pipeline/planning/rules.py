@@ -56,17 +56,18 @@ def to_config(rules: dict[str, Block], config_file: str | None, config: Config) 
     return heading + yaml.dump(document, Dumper=_TextDumper, sort_keys=False, allow_unicode=True)
 
 
-def to_resource(rules: dict[str, Block], kafka: KafkaConfig, replicas: int) -> str:
+def to_resource(rules: dict[str, Block], config: Config, replicas: int) -> str:
     if len(rules) > _MAX_RESOURCE_ROWS:
         raise JobFailed(
             f"a PartitionRemap holds {_MAX_RESOURCE_ROWS} topics, not {len(rules)}; choose with --topic"
         )
-    secrets = _secrets(kafka)
-    spec = {
+    kafka, secrets = config.kafka, _secrets(config.kafka)
+    spec: Block = {
         "kafka": _kafka_block(kafka, secrets),
         "topics": [{"name": name} | _camel_case(rule) for name, rule in rules.items()],
         "proxy": {"replicas": replicas} | _listener(kafka, secrets),
     }
+    spec |= _camel_case(config.mapping.model_dump(include={"max_virtual_partitions"}, exclude_unset=True))
     resource = {"apiVersion": "kremap.io/v1alpha1", "kind": "PartitionRemap", "metadata": {"name": "planned"}}
     heading = "# Written by `kremap plan`. Apply it, and then run `kremap migrate TOPIC` for each topic.\n"
     heading += "".join(f"# It needs the Secret {name}, with {keys}.\n" for name, keys in secrets.items())

@@ -39,7 +39,7 @@ def access_of(options: Mapping[str, str]) -> Access:
         raise ConfigError(f"give the option kafka.bootstrap.servers, or {_USE_CONFIG}")
     protocol = options.get("kafka.security.protocol", "PLAINTEXT").strip().upper()
     section = {
-        "bootstrap_servers": re.sub(r"\w+://", "", options["kafka.bootstrap.servers"]),
+        "bootstrap_servers": options["kafka.bootstrap.servers"],
         "request_timeout_ms": options.get("kafka.request.timeout.ms"),
         "security_protocol": protocol,
         "sasl": _sasl(options) if protocol.startswith("SASL") else None,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from kremap.config import ConfigError
+from kremap.config.patterns import Pattern
 from kremap.config.rules import is_topic_name
 from kremap.upstream.requests import EARLIEST, LATEST
 from kremap_pipeline.access import Access
@@ -51,7 +52,7 @@ class Bound(NamedTuple):
 class Options:
     access: Access
     topics: dict[str, list[int] | None]  # with the partitions, if they were assigned
-    pattern: re.Pattern[str] | None
+    pattern: Pattern | None
     start: Bound
     end: Bound
     starts_late: bool  # a partition with no record at the starting time starts at its end
@@ -194,10 +195,10 @@ def _topic(name: str) -> str:
     return name
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def _pattern(text: str) -> Pattern:
     if not text:
         raise ValueError("is empty")
     try:
-        return re.compile(text)
-    except re.error as error:
+        return Pattern(text)
+    except ValueError as error:
         raise ValueError(f"is not a valid pattern: {error}") from None

@@ -7,6 +7,7 @@ from functools import partial
 from cryptography import x509
 
 from kremap.config import ConfigError
+from kremap.config.patterns import Groups, Pattern, TooSlow
 from kremap.config.security import ListenerTls
 from kremap.upstream.credentials import LoginFailed
 from kremap.upstream.watched import Watched, tls_context
@@ -39,7 +40,7 @@ def _context(config: ListenerTls) -> ssl.SSLContext:
     return context
 
 
-Rules = list[tuple[re.Pattern[str], str, str]]
+Rules = list[tuple[Pattern, str, str]]
 
 
 def parse_rules(text: str) -> Rules:
@@ -53,12 +54,12 @@ def parse_rules(text: str) -> Rules:
         try:
             rules.append(
                 (
-                    re.compile("(.*)" if rule[1] is None else rule[1]),
+                    Pattern("(.*)" if rule[1] is None else rule[1]),
                     "$1" if rule[2] is None else rule[2],
                     rule[3] or "",
                 )
             )
-        except (re.error, OverflowError, RecursionError) as error:
+        except ValueError as error:
             raise ConfigError(
                 f"{_KEY}.principal.mapping_rules: {rule[1]!r} is not a valid pattern: {error}"
             ) from None
@@ -68,13 +69,17 @@ def parse_rules(text: str) -> Rules:
 
 def map_principal(rules: Rules, subject: str) -> str:
     for pattern, replacement, case in rules:
-        if match := pattern.fullmatch(subject):
-            name = re.sub(r"\\(.)|\$(\d)", partial(_expand, match), replacement)
+        try:
+            groups = pattern.fullmatch(subject)
+        except TooSlow as error:  # a later rule might give it another's name
+            raise LoginFailed(f"{_KEY}.principal.mapping_rules: {error}") from None
+        if groups:
+            name = re.sub(r"\\(.)|\$(\d)", partial(_expand, groups), replacement)
             return name.lower() if case == "L" else name.upper() if case == "U" else name
     raise LoginFailed(f"no mapping rule applies to the certificate of {subject}")
 
 
-def _expand(subject: re.Match[str], reference: re.Match[str]) -> str:
-    if reference[1] or int(reference[2]) > subject.re.groups:
+def _expand(groups: Groups, reference: re.Match[str]) -> str:
+    if reference[1] or int(reference[2]) >= len(groups):
         return reference[1] or reference[0]
-    return subject[int(reference[2])] or ""
+    return groups[int(reference[2])] or ""

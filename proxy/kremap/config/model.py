@@ -8,7 +8,6 @@ from pydantic import Field, model_validator
 from kremap.config.rules import MappingConfig, Rule
 from kremap.config.security import BrokerSasl, BrokerTls, ListenerSecurity, Protocol
 from kremap.config.values import (
-    COMMA_SEPARATED,
     Address,
     BadKey,
     ByteSize,
@@ -17,6 +16,7 @@ from kremap.config.values import (
     PortRange,
     Positive,
     Section,
+    Servers,
     one_of,
 )
 
@@ -55,7 +55,7 @@ class ListenConfig(Section):
 
 
 class KafkaConfig(Section):
-    bootstrap_servers: Annotated[tuple[HostPort, ...], COMMA_SEPARATED]
+    bootstrap_servers: Servers
     connection_timeout_ms: Positive = 10_000
     request_timeout_ms: Positive = 30_000
     metadata_refresh_interval_secs: NonNegative = 30

@@ -1,12 +1,14 @@
 """The `mapping` section, and which of its rules wins for a topic."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from kremap.config.patterns import Pattern, TooSlow
 from kremap.config.values import BadKey, Positive, Section, one_of
 from kremap.mapping import DEFAULT_OFFSET_RANGE, MIN_OFFSET_RANGE, PartitionRemapper, Strategy
 
@@ -118,6 +120,10 @@ class MappingConfig(_Counts):
                 raise BadKey("topics", key, cause=str(error)) from None
         return rules
 
+    @cached_property
+    def _patterns(self) -> tuple[str, ...]:
+        return tuple(key for key, rule in self.rules.items() if rule.kind == "pattern")
+
     @property
     def named_rules(self) -> list[Rule]:
         return [rule for rule in self.rules.values() if rule.kind == "name"]
@@ -126,15 +132,15 @@ class MappingConfig(_Counts):
         """An exact name wins, then the first pattern that matches the whole name, then the default."""
         if is_internal(topic):
             return None
-        if is_topic_name(topic) and topic in self.rules:
+        if not is_topic_name(topic):  # the broker will refuse it, so no pattern is tried on it
+            return self.default_rule
+        if topic in self.rules:
             return self.rules[topic]
         # Kafka Streams keeps these for ever and trims them by DeleteRecords, which a remapped topic refuses.
         if topic.endswith("-repartition"):
             return None
-        for rule in self.rules.values():
-            if rule.kind == "pattern" and re.fullmatch(rule.key, topic):
-                return rule
-        return self.default_rule
+        key = _first_match(self._patterns, topic)
+        return self.default_rule if key is None else self.rules[key]
 
     def excess(self, virtual_partitions: int) -> str | None:
         """Why no topic may have so many virtual partitions, if that is so."""
@@ -152,6 +158,16 @@ class MappingConfig(_Counts):
             if rule.physical_topic and taken.setdefault(rule.physical_topic, key) != key:
                 cause = f"{rule.physical_topic} already belongs to the rule {taken[rule.physical_topic]}"
                 raise BadKey("topics", key, "physical_topic", cause=cause)
+        return self
+
+    @model_validator(mode="after")
+    def _rules_keep_to_the_limit(self) -> Self:
+        for rule in filter(None, (self.default_rule, *self.rules.values())):
+            fewest = rule.virtual_partitions or rule.compression_ratio
+            if not rule.passes_through and (cause := self.excess(fewest)):
+                row = () if rule.kind == "default" else ("topics", rule.key)
+                count = "virtual_partitions" if rule.virtual_partitions else "compression_ratio"
+                raise BadKey(*row, count, cause=cause)
         return self
 
     def _resolve(
@@ -183,6 +199,16 @@ class MappingConfig(_Counts):
         return rule
 
 
+@lru_cache(maxsize=16_384)
+def _first_match(patterns: tuple[str, ...], topic: str) -> str | None:
+    """A pattern that runs out of time doesn't match. A rule only decides how a new topic is stored."""
+    for text in patterns:
+        with suppress(TooSlow):
+            if Pattern(text).fullmatch(topic):
+                return text
+    return None
+
+
 def _kind_of(key: str, row: TopicRule) -> Literal["name", "pattern"]:
     stored = row.physical_topic
     if stored is not None and (not is_topic_name(stored) or is_internal(stored)):
@@ -192,8 +218,8 @@ def _kind_of(key: str, row: TopicRule) -> Literal["name", "pattern"]:
     if not key or any(character.isspace() or not character.isascii() for character in key):
         raise ValueError("no topic can match this key: names hold only a-z, A-Z, 0-9, '.', '_' and '-'")
     try:
-        re.compile(key)
-    except (re.error, OverflowError, RecursionError) as error:
+        Pattern(key)
+    except ValueError as error:
         raise ValueError(f"neither a topic name nor a valid pattern: {error}") from None
     if stored is not None:
         raise ValueError("physical_topic needs a rule that names one topic, and this is a pattern")

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
@@ -86,6 +87,17 @@ def _split_commas(given: object) -> object:
     return given
 
 
+def bare_servers(written: Iterable[object]) -> list[str]:
+    """Each as HOST:PORT. Kafka's clients, too, drop a listener's name before it, such as `SASL_SSL://`."""
+    servers = (server.strip() for item in written for server in str(item).split(","))
+    return [re.sub(r"^[\w.-]+://", "", server) for server in servers if server]
+
+
+def _servers(given: object) -> object:
+    listed = [given] if isinstance(given, str) else given
+    return bare_servers(listed) if isinstance(listed, list | tuple) else given
+
+
 def one_of(*choices: str) -> BeforeValidator:
     """Reads a choice in any letter case."""
 
@@ -99,6 +111,7 @@ def one_of(*choices: str) -> BeforeValidator:
 
 
 HostPort = Annotated[Address, PlainValidator(Address.parse), PlainSerializer(str)]
+Servers = Annotated[tuple[HostPort, ...], BeforeValidator(_servers)]
 PortRange = Annotated[
     range, PlainValidator(_port_range), PlainSerializer(lambda ports: f"{ports[0]}-{ports[-1]}")
 ]

@@ -1,4 +1,7 @@
-"""Compiles each module that has C types beside it. Without a C compiler they run as plain Python."""
+"""Compiles each module that has C types beside it.
+
+Without a C compiler, or with `KREMAP_UNCOMPILED=1`, they run as plain Python.
+"""
 
 import os
 from pathlib import Path
@@ -18,6 +21,7 @@ modules = [
     )
     for root in ROOTS
     for types in sorted(Path(root).rglob("*.pxd"))
+    if not os.environ.get("KREMAP_UNCOMPILED")
 ]
 compiled = cythonize(
     modules,

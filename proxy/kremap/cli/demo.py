@@ -55,8 +55,10 @@ def _run(stack: ExitStack, bootstrap: str | None, *, keep: bool, as_json: bool) 
         click.echo(f"Starting Apache Kafka {KAFKA_VERSION} ...", err=True)
     broker = bootstrap or stack.enter_context(LocalKafka()).bootstrap
     rule = {"virtual_partitions": _VIRTUAL, "physical_partitions": _PHYSICAL}
+    click.echo("Starting the proxy ...", err=True)
     proxy = stack.enter_context(LocalProxy(broker, {"mapping": {"topics": {topic: rule}}}))
     click.echo(f"Kafka is on {broker}, and the proxy on {proxy.bootstrap}.", err=True)
+    click.echo(f"Creating {topic}, and writing to and reading from its {_VIRTUAL:,} partitions ...", err=True)
     round_trip.create_topic(proxy.bootstrap, topic, _VIRTUAL)
     if bootstrap:
         stack.callback(_clean_up, proxy, topic)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from kremap.demo.jars import KAFKA_VERSION, SetupError, java, kafka_classpath
+from kremap.demo.jars import KAFKA_VERSION, SetupError, broker_classpath, java
 from kremap.log.registration import id_to_text
 
 LOOPBACK = "127.0.0.1"
@@ -54,7 +54,7 @@ class LocalKafka:
         version: str = KAFKA_VERSION,
         jvm_options: tuple[str, ...] = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"),
     ) -> None:
-        self._java = [java(), *jvm_options, "-cp", kafka_classpath(version)]
+        self._java = [java(), *jvm_options, "-cp", broker_classpath(version)]
         self._settings = settings or {}
         self._controller_port = free_ports(brokers + 1)
         self._processes: dict[int, subprocess.Popen[bytes]] = {}

@@ -1,8 +1,6 @@
 """HAProxy in front of the replicas."""
 
 import csv
-import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -10,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kremap.config.model import DEFAULT_BROKER_PORTS
-from kremap.demo.jars import SetupError, cache_directory
 from kremap.demo.local import LOOPBACK, free_ports
+from tests.support.packages import from_distribution
 from tests.support.waiting import eventually
 
 _HEADER = """
@@ -34,34 +32,7 @@ backend health
 
 
 def haproxy():
-    """The machine's own, or else Debian's package unpacked into the user's cache."""
-    unpacked = cache_directory() / "haproxy"
-    search = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(unpacked / "usr/sbin")])
-    if not shutil.which("haproxy", path=search):
-        _unpack(unpacked)
-    return shutil.which("haproxy", path=search)
-
-
-def _unpack(folder):
-    def run(*command):
-        return subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=True).stdout
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        try:
-            plan = run("apt-get", "install", "--simulate", "--no-install-recommends", "haproxy")
-            missing = [line.split()[1] for line in plan.splitlines() if line.startswith("Inst ")]
-            run("apt-get", "download", *{"haproxy", *missing})
-            for package in Path(scratch).glob("*.deb"):
-                run("dpkg", "-x", package, "root")
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise SetupError(f"`haproxy` is not on the PATH; install HAProxy ({error})") from None
-        Path(scratch, "root").rename(folder)
-
-
-def _environment():
-    libraries = (cache_directory() / "haproxy").glob("**/lib/*-linux-*")
-    return os.environ | {"LD_LIBRARY_PATH": os.pathsep.join(map(str, libraries))}
+    return from_distribution("haproxy")
 
 
 class Balancer:
@@ -95,7 +66,7 @@ class Balancer:
                 lines.append(f"    server {name} {LOOPBACK}:{replica.port + distance} track health/{name}")
         config = Path(self._directory.name, "haproxy.cfg")
         config.write_text("\n".join(lines) + "\n")
-        self._process = subprocess.Popen([haproxy(), "-q", "-db", "-f", config], env=_environment())
+        self._process = subprocess.Popen([haproxy(), "-q", "-db", "-f", config])
         eventually(lambda: all(map(self.is_up, replicas)))
 
     def is_up(self, replica):

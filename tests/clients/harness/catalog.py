@@ -3,9 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kremap.demo.jars import classpath, require
+from kremap.demo.jars import classpath
 from tests.clients.harness.driver import Driver
-from tests.clients.harness.programs import go_program, java_program, node_program, python_program
+from tests.clients.harness.programs import (
+    go_program,
+    java_program,
+    kcat_program,
+    node_program,
+    python_program,
+)
 
 
 class Client(NamedTuple):
@@ -24,18 +30,13 @@ def _java_3():
     return java_program("Driver", classpath("java-client-3.9.1", artifacts))
 
 
-def _kcat():
-    require("kcat", "it with your package manager, such as `apt-get install kcat`")
-    return python_program("kcat")
-
-
 CLIENTS = {
     "java": Client("Java", lambda: java_program("Driver")),
     "java-3": Client("Java", _java_3),
     "librdkafka": Client(
         "confluent-kafka (librdkafka)", lambda: python_program("librdkafka"), is_pinned=False
     ),
-    "kcat": Client("kcat (librdkafka)", _kcat, is_pinned=False, has_full_transactions=False),
+    "kcat": Client("kcat (librdkafka)", kcat_program, is_pinned=False, has_full_transactions=False),
     "kafka-python": Client("kafka-python", lambda: python_program("kafka_python"), is_pinned=False),
     "aiokafka": Client("aiokafka", lambda: python_program("aio_kafka"), is_pinned=False),
     "kafkajs": Client("KafkaJS", node_program),

@@ -1,18 +1,15 @@
 """Fetches and builds the clients, once, into the user's cache."""
 
-import asyncio
 import hashlib
 import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import rattler
-
-from kremap.demo.jars import SetupError, cache_directory, java, kafka_classpath, require
+from kremap.demo.jars import java, kafka_classpath, require
+from tests.support.packages import cached, from_conda_forge, from_distribution, run, with_path_of
 
 DRIVERS = Path(__file__).parents[1] / "drivers"
 
@@ -39,27 +36,40 @@ def java_program(name, jars=None):
 
     def build(folder):
         compiler = require("javac", "a JDK, version 17 or later")
-        _run([compiler, "-proc:none", "-cp", kafka_classpath(), *folder.glob("*.java")], folder)
+        run([compiler, "-proc:none", "-cp", kafka_classpath(), *folder.glob("*.java")], folder)
 
     return jvm(f"{_built('java', build)}{os.pathsep}{jars or kafka_classpath()}", name)
 
 
 def go_program(*arguments):
     def build(folder):
-        command = [_program("go", "go-nocgo >=1.26"), "build", "-buildvcs=false", "-o", "driver", "."]
-        _run(command, folder, CGO_ENABLED="0")
+        command = [
+            from_conda_forge("go", "go-nocgo", "1.26"),
+            "build",
+            "-buildvcs=false",
+            "-o",
+            "driver",
+            ".",
+        ]
+        run(command, folder, CGO_ENABLED="0")
 
     return [_built("go", build) / "driver", *arguments]
 
 
 def node_program():
-    node = _program("node", "nodejs >=20")
+    node = from_conda_forge("node", "nodejs", "22")
 
     def build(folder):
-        path = f"{Path(node).parent}{os.pathsep}{os.environ['PATH']}"
-        _run(["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], folder, PATH=path)
+        run(
+            ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], folder, PATH=with_path_of(node)
+        )
 
     return [node, _built("node", build) / "driver.js"]
+
+
+def kcat_program():
+    kcat = from_distribution("kcat")  # conda-forge's doesn't know its version
+    return ["env", f"PATH={with_path_of(kcat)}", *python_program("kcat")]
 
 
 def python_program(module, requirement=None):
@@ -67,29 +77,9 @@ def python_program(module, requirement=None):
     path = [str(DRIVERS.parents[2])]
     if requirement:
         install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", ".", requirement]
-        path.append(str(_cached(requirement.replace("==", "-"), lambda folder: _run(install, folder))))
+        path.append(str(cached(requirement.replace("==", "-"), lambda folder: run(install, folder))))
     variable = f"PYTHONPATH={os.pathsep.join(path)}"
     return ["env", variable, sys.executable, "-m", f"tests.clients.drivers.python.{module}"]
-
-
-def _program(name, package):
-    """From the PATH, or else from conda-forge."""
-    if found := shutil.which(name):
-        return found
-    prefix = cache_directory() / f"conda-{name}"
-
-    async def install():
-        channel = os.environ.get("KREMAP_CONDA_CHANNEL", "conda-forge")
-        solved = await rattler.solve([channel], [package], virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(solved, prefix, show_progress=False)
-
-    if not (prefix / "complete").exists():
-        try:
-            asyncio.run(install())
-        except Exception as error:
-            raise SetupError(f"`{name}` is not on the PATH, and fetching {package} failed: {error}") from None
-        (prefix / "complete").touch()
-    return str(prefix / "bin" / name)
 
 
 def _built(language, build):
@@ -102,26 +92,4 @@ def _built(language, build):
             shutil.copy(source, folder)
         build(folder)
 
-    return _cached(f"{language}-driver-{digest}", copy_and_build)
-
-
-def _cached(name, fill):
-    folder = cache_directory() / name
-    if not folder.is_dir():
-        print(f"Preparing {folder} ...", file=sys.stderr)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unfinished = Path(scratch, name)
-            unfinished.mkdir()
-            fill(unfinished)
-            if not folder.is_dir():
-                unfinished.rename(folder)
-    return folder
-
-
-def _run(command, folder, **variables):
-    result = subprocess.run(
-        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
-    )
-    if result.returncode:
-        raise SetupError(f"couldn't prepare {folder.name}: {(result.stdout + result.stderr)[-3000:]}")
+    return cached(f"{language}-driver-{digest}", copy_and_build)

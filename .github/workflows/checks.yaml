@@ -21,6 +21,7 @@ jobs:
           - {name: Scenarios on kind, command: make e2e-kind, kind: true}
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}  # tests/releases installs an earlier commit
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       - uses: actions/setup-java@v4

@@ -23,7 +23,8 @@ class LocalProxy:
     """`settings` is a config, which gets its addresses here. It can be started again on the same ports."""
 
     def __init__(self, bootstrap: str, settings: Mapping[str, Any], *, workers: int = 1) -> None:
-        self._workers = workers
+        self.program = [sys.executable, "-m", "kremap"]
+        self.workers = workers
         self.http_port = free_ports(DEFAULT_BROKER_PORTS + 1 + workers) + workers - 1
         self.port = self.http_port + 1
         self.bootstrap = f"{LOOPBACK}:{self.port}"
@@ -55,14 +56,13 @@ class LocalProxy:
 
     def start(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KREMAP_")}
-        command = [sys.executable, "-m", "kremap", "serve", "-c", str(self.config_file)]
-        command += ["--workers", str(self._workers)]
+        command = [*self.program, "serve", "-c", str(self.config_file), "--workers", str(self.workers)]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
-                if all(self.get("/readyz", worker)[0] == 200 for worker in range(self._workers)):
+                if all(self.get("/readyz", worker)[0] == 200 for worker in range(self.workers)):
                     return
             time.sleep(0.05)
         raise SetupError(f"the proxy didn't start: {self.log_file.read_text()[-2000:].strip()}")

@@ -1,5 +1,6 @@
 import json
 
+from e2e.harness.broker import running_broker
 from e2e.harness.waiting import eventually
 
 
@@ -56,3 +57,30 @@ def test_a_deletion_that_waits_for_kafka_says_so_and_retain_lets_it_go(shop, spe
     shop.kubectl("patch", "remap", "shop", "--type=merge", "-p", '{"spec": {"deletionPolicy": "Retain"}}')
     eventually(lambda: shop.get("remap", "shop") is None)
     assert topic in broker.partitions()
+
+
+def test_topics_are_deleted_only_once_no_proxy_or_sidecar_could_create_them_again(
+    shop, spec, topic, tmp_path
+):
+    with running_broker(tmp_path, shop.cluster.host, auto_creates=True) as broker:
+        changes = {"kafka": {"bootstrapServers": [broker.plain]}, "proxy": {"replicas": 1}}
+        shop.apply_remap("shop", spec | changes | {"deletionPolicy": "Delete"})
+        shop.start_client("remote", shop.wait_until_ready("shop")["bootstrapServers"], topic, "never")
+        shop.start_client("local", "localhost:9092", topic, "never", labels={"kremap.io/inject": "shop"})
+        for pod in ("remote", "local"):
+            shop.wait_for_output(pod, "wrote to 20 partitions")
+
+        shop.kubectl("delete", "remap", "shop", "--wait=false")
+
+        eventually(lambda: not shop.all("pods", "-l", "app.kubernetes.io/component=proxy"))
+        assert shop.get("remap", "shop"), "it didn't wait for the sidecar"
+        eventually(
+            lambda: "these pods have ended: local;" in shop.wait_for_reason("shop", "Stopping")["message"]
+        )
+        assert topic in broker.partitions()
+
+        shop.kubectl("delete", "pod", "local", "--wait=false")
+
+        eventually(lambda: shop.get("remap", "shop") is None)
+        assert not shop.all("pods", "-l", "kremap.io/remap=shop")
+        eventually(lambda: topic not in broker.partitions())

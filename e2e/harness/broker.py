@@ -63,8 +63,8 @@ class Broker:
 
 
 @contextmanager
-def running_broker(directory, host):
-    broker, settings = Broker(host, free_ports(4)), {"auto.create.topics.enable": "false"}
+def running_broker(directory, host, *, auto_creates=False):
+    broker, settings = Broker(host, free_ports(4)), {"auto.create.topics.enable": str(auto_creates)}
     kafka = LocalKafka(settings=settings)
     (directory / "keystore.pem").write_text(broker.identity.key + broker.identity.certificate)
     (directory / "truststore.pem").write_text(broker.client_identity.certificate)

@@ -72,6 +72,7 @@ class Container:
 
     def _start(self):
         environment = {"PATH": os.fspath(Path(sys.executable).parent), "PYTHONUNBUFFERED": "1"}
+        environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         volumes = {volume["name"]: volume for volume in self._pod.spec.get("volumes", ())}
         for path, folder in self._mounts.items():
             folder.mkdir(parents=True, exist_ok=True)

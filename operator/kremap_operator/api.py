@@ -7,7 +7,7 @@ from typing import Any
 
 from kubernetes import client, config, dynamic
 
-from kremap_operator.remap import API_VERSION, KIND, Json, Remap
+from kremap_operator.remap import API_VERSION, KIND, REMAP_LABEL, Json, Remap
 from kremap_operator.status import LONGEST_MESSAGE, Event
 
 FIELD_MANAGER = "kremap-operator"
@@ -49,6 +49,19 @@ class Api:
         paths = [_collection(API_VERSION, KIND, namespace) for namespace in self._namespaces or [""]]
         return [Remap(body) for path in paths for body in self._request("get", path)["items"]]
 
+    def running_pods(self, remap: Remap) -> list[str]:
+        """The names of a resource's proxies, and of the pods that have its sidecar, until they have ended."""
+        pods = self._request(
+            "get",
+            _collection("v1", "Pod", remap.namespace),
+            label_selector=f"{REMAP_LABEL}={remap.name}",
+            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+        )
+        return sorted(pod["metadata"]["name"] for pod in pods["items"])
+
+    def scale_to_zero(self, deployment: Json) -> None:
+        self._patch(deployment, spec={"replicas": 0})
+
     def apply(self, manifest: Json, *, subresource: str = "", dry_run: bool = False) -> Json:
         return self._request(
             "patch",
@@ -70,10 +83,10 @@ class Api:
         if edits and ours:
             for edit in edits:
                 ours["fieldsV1"] = _union(ours["fieldsV1"], edit["fieldsV1"])
-            self._patch_metadata(live, managedFields=[entry for entry in managers if not _is_edit(entry)])
+            self._patch(live, managedFields=[entry for entry in managers if not _is_edit(entry)])
 
     def set_finalizers(self, remap: Remap, finalizers: list[str]) -> None:
-        self._patch_metadata(remap.body, finalizers=finalizers)
+        self._patch(remap.body, finalizers=finalizers)
 
     def write_status(self, remap: Remap, status: Json) -> None:
         metadata = {"name": remap.name, "namespace": remap.namespace, "uid": remap.uid}
@@ -94,9 +107,10 @@ class Api:
         }
         self._request("post", _collection("v1", "Event", remap.namespace), body)
 
-    def _patch_metadata(self, live: Json, **fields: Any) -> None:
+    def _patch(self, live: Json, spec: Json | None = None, **metadata: Any) -> None:
         """Fails if the object changed since it was read, and so never undoes someone else's change."""
-        patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], **fields}}
+        patch = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"], **metadata}}
+        patch |= {"spec": spec} if spec else {}
         content_type = "application/merge-patch+json"
         self._request("patch", _path(live), patch, content_type=content_type, field_manager=FIELD_MANAGER)
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 
-from kremap_operator import credentials, manifests, metrics, provisioning, proxy_config, status
+from kremap_operator import claims, credentials, manifests, metrics, provisioning, proxy_config, status
 from kremap_operator.api import Api, ApiError
 from kremap_operator.credentials import Credentials
 from kremap_operator.pods import Image
@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF_SECONDS = 60
 _MIGRATION_SECONDS = 15  # between looks at Kafka, while a phase may change
+_STOPPING_SECONDS = 3  # between looks at the pods that a deletion waits for
 
 
 @dataclass(frozen=True)
@@ -157,13 +158,9 @@ class Reconciler:
         return applied
 
     def _own_object(self, remap: Remap, manifest: Json) -> Json | None:
-        """An object that lost its owner reference, as in a restore from backup, is known by its labels."""
         live = self._api.get(manifest["apiVersion"], manifest["kind"], remap.namespace, remap.child_name)
-        if live:
-            owners = [owner["uid"] for owner in live["metadata"].get("ownerReferences", ())]
-            is_labelled = manifests.selector(remap).items() <= live["metadata"].get("labels", {}).items()
-            if remap.uid not in owners and not is_labelled:
-                raise Problem("NameTaken", f"the {_title(manifest)} exists, and isn't this resource's")
+        if live and not _is_own(remap, live):
+            raise Problem("NameTaken", f"the {_title(manifest)} exists, and isn't this resource's")
         return live
 
     def _write(self, manifest: Json, live: Json | None, *, dry_run: bool) -> Json:
@@ -179,6 +176,9 @@ class Reconciler:
     def _finalize(self, remap: Remap) -> float:
         if any(row.get("created") for row in remap.status.get("topics", ())):
             try:
+                if obstacle := self._stop_serving(remap):
+                    self._publish(remap, status.stuck_deleting(remap, Problem("Stopping", obstacle), _now()))
+                    return min(self._options.poll_seconds, _STOPPING_SECONDS)
                 deleted = provisioning.delete_own_topics(
                     remap, self._credentials(remap), self._api.list_remaps
                 )
@@ -190,6 +190,27 @@ class Reconciler:
             )
         self._release(remap)
         return self._options.poll_seconds
+
+    def _stop_serving(self, remap: Remap) -> str | None:
+        """Stops the proxies, and says what still serves: its clients would auto-create a deleted topic.
+
+        Sidecars are only waited for, since their pods are not the operator's. The webhook admits no new ones.
+        """
+        others = claims.neighbours(remap, remap.status.get("clusterId", ""), self._api.list_remaps())
+        if not claims.deletable(remap, others):
+            return None
+        deployment = self._api.get("apps/v1", "Deployment", remap.namespace, remap.child_name)
+        if deployment and _is_own(remap, deployment):
+            if deployment["spec"]["replicas"]:
+                self._api.scale_to_zero(deployment)
+            if not status.has_stopped(deployment):
+                return "the proxies are stopping"
+        pods = self._api.running_pods(remap)
+        return (
+            f"clients could create them again until these pods have ended: {', '.join(pods)}"
+            if pods
+            else None
+        )
 
     def _release(self, remap: Remap) -> None:
         self._api.set_finalizers(remap, [each for each in remap.metadata["finalizers"] if each != FINALIZER])
@@ -206,6 +227,14 @@ class Reconciler:
         _log.log(level, "%s: %s: %s", remap, event.reason, event.message)
         with suppress(ApiError):  # a namespace that is being deleted takes no Events
             self._api.post_event(remap, event, _now())
+
+
+def _is_own(remap: Remap, live: Json) -> bool:
+    """An object that lost its owner reference, as in a restore from backup, is known by its labels."""
+    owners = [owner["uid"] for owner in live["metadata"].get("ownerReferences", ())]
+    return (
+        remap.uid in owners or manifests.selector(remap).items() <= live["metadata"].get("labels", {}).items()
+    )
 
 
 def _scaled(last_good: Serving | None, remap: Remap) -> Serving | None:

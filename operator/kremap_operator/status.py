@@ -6,7 +6,7 @@ from kremap_operator import manifests, proxy_config
 from kremap_operator.remap import PAUSE_ANNOTATION, Json, Problem, Remap, Serving
 
 _PAUSED = "ReconciliationPaused"
-_IN_PROGRESS = ("RollingOut", "Starting")
+_IN_PROGRESS = ("RollingOut", "Starting", "Stopping")
 LONGEST_MESSAGE = 1024
 
 
@@ -71,7 +71,8 @@ def paused(remap: Remap, now: str) -> Json:
 
 def stuck_deleting(remap: Remap, problem: Problem, now: str) -> Json:
     way_out = "to go on without deleting them, set spec.deletionPolicy to Retain"
-    verdict = _Verdict(False, problem.reason, f"can't delete the topics: {problem.message}; {way_out}")
+    cause = problem.message[: LONGEST_MESSAGE // 2]  # which leaves room for the way out
+    verdict = _Verdict(False, problem.reason, f"can't delete the topics: {cause}; {way_out}")
     return _with_condition(remap, _condition(remap, "Ready", verdict, now))
 
 
@@ -88,6 +89,11 @@ def news(before: Json, after: Json) -> list[Event]:
 
 def is_ready(status: Json) -> bool:
     return _find(status, "Ready").get("status") == "True"
+
+
+def has_stopped(deployment: Json) -> bool:
+    """Whether it will start no more pods. Its last ones may still be terminating."""
+    return deployment["spec"]["replicas"] == 0 and _rollout(deployment).holds
 
 
 def _availability(deployment: Json | None) -> _Verdict:

@@ -13,11 +13,12 @@ from kremap.wire.batch import (
     LENGTH_END,
     LOG_APPEND_TIME,
     MAGIC,
+    MAX_INFLATED_BYTES,
     NO_TIMESTAMP,
     TRANSACTIONAL,
     Header,
 )
-from kremap.wire.compression import Codec, InflatesTooFar, Undecodable
+from kremap.wire.compression import Codec, InflatesTooFar, Undecodable, inflate_as_kafka
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import INT32, Buffer
 from kremap.wire.walk import MalformedRecords, check_records
@@ -104,9 +105,9 @@ def _check_header(header: Header) -> None:
 
 def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
     """The records' largest timestamp."""
-    base = header.base_timestamp
+    base, codec, body = header.base_timestamp, header.attributes & CODEC_BITS, batch[HEADER_BYTES:]
     try:
-        records = batches.inflate_records(batch, header)
+        records = inflate_as_kafka(codec, body, MAX_INFLATED_BYTES) if codec else body
         lowest, highest = check_records(records, header.record_count, NO_TIMESTAMP - base)
     except InflatesTooFar as error:
         raise KafkaError(ErrorCode.message_too_large, str(error)) from None

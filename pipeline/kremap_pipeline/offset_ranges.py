@@ -168,6 +168,17 @@ async def ranges_of(directory: Directory, topic: Topic) -> list[OffsetRange]:
     return [OffsetRange.whole(topic, extent, committed=True) for extent in extents]
 
 
+async def lane_ends(directory: Directory, topic: Topic) -> list[int]:
+    """Each partition's end as a proxy would give it, open transactions included."""
+    extents = await measure(directory, topic, committed=False)
+    return ends_by_lane(OffsetRange.whole(topic, extent, committed=False) for extent in extents)
+
+
+def ends_by_lane(ranges: Iterable[OffsetRange]) -> list[int]:
+    ends = {lane: span.stop for offset_range in ranges for lane, span in offset_range.spans.items()}
+    return [ends[lane] for lane in sorted(ends)]
+
+
 def in_tasks(ranges: Sequence[OffsetRange], most: int = _SMALL_TASK_OFFSETS) -> list[list[OffsetRange]]:
     """Small ranges share a task, up to `most` offsets: a task of Python takes Spark long to start."""
     most = min(most, _SMALL_TASK_OFFSETS, sum(offset_range.size for offset_range in ranges) // _FEW_TASKS)

@@ -51,5 +51,9 @@ def test_each_missing_acl_stops_a_cut_over_and_no_secret_is_logged(
         with secured.connect(proxy.bootstrap, "bob") as bob:
             assert contents(bob, "orders") == contents(admin, "orders")
             assert positions(bob, "readers", "orders") == {3: (1, "")}
+
+        assert "deleting orders: TOPIC_AUTHORIZATION_FAILED" in moving.failure("--drop-source")
+        secured.allow("carol", "topic", "orders", "DELETE")
+        assert moving.run("--drop-source")["dropped"] == "orders"
     for file in (each for each in spark_files.rglob("*") if each.is_file()):
         assert PASSWORDS["carol"].encode() not in file.read_bytes()

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ from kremap_pipeline.cli.common import SparkOptions, spark_command, topic_argume
 from kremap_pipeline.session import require_spark
 from kremap_pipeline.topics import Directory, Topic
 from kremap_pipeline.verification import Finding, Pair, compare, find_topics, pair_up
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
 
 _ROWS_SHOWN = 20
 
@@ -43,12 +46,8 @@ def verify(
         return source, copy, await pair_up(directory, source, copy)
 
     source, copy, pairs = access.run(prepare)
-    with spark_options.session() as spark, progress_bar("Comparing") as progress:
-        from kremap_pipeline.tasks import run_tasks
-
-        findings = sorted(
-            each for some in run_tasks(spark, access, compare, pairs, progress) for each in some
-        )
+    with spark_options.session() as spark:
+        findings = compare_on_spark(spark, access, pairs)
     moved_on = pairs[0].moved_on
     excuses_lag = allow_lag and not moved_on
     faults = [each for each in findings if each.difference and not (excuses_lag and _only_lags(each))]
@@ -67,6 +66,13 @@ def verify(
         _print(report, faults)
     if faults:
         raise Failed(_complaint(copy, faults, moved_on=moved_on))
+
+
+def compare_on_spark(spark: "SparkSession", access: Access, pairs: list[Pair]) -> list[Finding]:
+    from kremap_pipeline.tasks import run_tasks
+
+    with progress_bar("Comparing") as progress:
+        return sorted(each for some in run_tasks(spark, access, compare, pairs, progress) for each in some)
 
 
 def _only_lags(finding: Finding) -> bool:

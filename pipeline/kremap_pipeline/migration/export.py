@@ -13,6 +13,7 @@ from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import groups, settings
 from kremap_pipeline.migration.groups import Positions
 from kremap_pipeline.migration.producer import Producer, transactional_id
+from kremap_pipeline.migration.replication import require_replicated
 from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance
 from kremap_pipeline.migration.transfer import JobContext, Transfer
 from kremap_pipeline.migration.unpacking import Cursor, Unpacking
@@ -86,6 +87,7 @@ async def run_export(
 
 async def _require_own(cluster: Cluster, target: Topic, producer_id: int) -> None:
     """A target may hold only what an earlier run of this export wrote. The tasks compare that."""
+    await require_replicated(cluster, target, cluster.config.request_timeout_ms / 1000)
     for place, end in (await requests.offsets(cluster, target.places, requests.LATEST)).items():
         if not end:
             continue

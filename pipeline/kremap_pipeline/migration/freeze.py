@@ -18,6 +18,7 @@ from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.extents import end_offsets
+from kremap_pipeline.migration import replication
 from kremap_pipeline.migration.groups import committing_groups
 from kremap_pipeline.topics import Topic
 
@@ -44,7 +45,7 @@ class Phases:
 
     @asynccontextmanager
     async def frozen(self, served: Topic, seconds: float, then: Phase) -> AsyncIterator[None]:
-        """In the block, the topic holds all that a proxy has acknowledged, and no open transaction."""
+        """In the block, all that a proxy has acknowledged can be read, and no transaction is open."""
         expires_ms = int((time() + seconds) * 1000)
         try:
             async with asyncio.timeout(seconds):
@@ -58,14 +59,22 @@ class Phases:
             raise
         await self.move(then)
 
+    async def await_replication(self, topic: Topic) -> None:
+        """Within `frozen`, which has the time limit."""
+        before, self._obstacle = self._obstacle, replication.unreplicated(topic)
+        await replication.await_replication(self._backend.cluster, topic)
+        self._obstacle = before
+
     async def _freeze(self, served: Topic, expires_ms: int) -> None:
         while True:
             await self.move("draining", expires_ms=expires_ms)
             while await self._has_transactions(served):
                 await asyncio.sleep(_POLL_SECONDS)
+            await self.await_replication(served)  # so that a follower that is dead already pauses nobody
             self.frozen_at = now()
             await self.move("frozen", expires_ms=expires_ms)
             await asyncio.sleep(SHORT_LEASE_SECONDS)
+            await self.await_replication(served)
             if not await self._has_transactions(served):  # one may have begun at a replica that lagged
                 return
 

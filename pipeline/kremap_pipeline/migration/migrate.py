@@ -13,15 +13,17 @@ from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Pha
 from kremap.log.state import cutover_record
 from kremap.upstream.tasks import now
 from kremap_pipeline.errors import JobFailed, plain_errors
-from kremap_pipeline.extents import end_offsets, measure
+from kremap_pipeline.extents import measure
 from kremap_pipeline.logs import Extent
 from kremap_pipeline.migration import groups, pair, settings
 from kremap_pipeline.migration.acls import require_same_acls
 from kremap_pipeline.migration.destinations import destinations_of
+from kremap_pipeline.migration.dropping import refuse_rollback
 from kremap_pipeline.migration.freeze import Phases
 from kremap_pipeline.migration.pair import Target
+from kremap_pipeline.migration.replication import log_ends
 from kremap_pipeline.migration.transfer import JobContext, Transfer
-from kremap_pipeline.offset_ranges import OffsetRange
+from kremap_pipeline.offset_ranges import OffsetRange, ends_by_lane, lane_ends
 from kremap_pipeline.topics import Directory, Topic
 
 T = TypeVar("T")
@@ -42,6 +44,7 @@ class Options:
     action: Action
     timeout: float
     skips_expired: bool = False
+    drops_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ async def prepare(backend: Backend, directory: Directory, options: Options) -> P
     target, goes_back = options.target, options.action == "rollback"
     copy = await pair.find_copy(directory, target)
     if copy:
+        if options.drops_source:  # before a cut-over calls it off
+            refuse_rollback(copy)
         copy = await _take_up(backend, copy, options.action)
         if copy.registration.is_serving != goes_back:
             return Report(copy.name, copy.stored_name, copy.registration.phase)
@@ -165,22 +170,22 @@ class _Migration:
 
     async def _copy_the_rest(self, transfer: Transfer) -> groups.Positions:
         backend, origin, target = self._backend, self._origin, self._target
-        began, written = now(), await end_offsets(backend.cluster, origin.places, committed=False)
+        began, written = now(), await log_ends(backend.cluster, origin)
         positions, ranges = await groups.read_positions(backend, origin), await self._measure()
         await transfer.run(ranges, hurried=True)
         await groups.write_positions(backend, target, positions)
         await settings.apply_settings(
             backend.cluster, target.stored_name, (await self._inheritance()).afterwards
         )
-        ends = _ends(ranges)
+        ends = ends_by_lane(ranges)
         await self._require_ends(ends)
         if not self._goes_back:
             await backend.store.write([cutover_record(target.id, ends)])
         await asyncio.sleep(began + _WATCH_SECONDS - now())
         if moved := groups.have_moved(positions, await groups.read_positions(backend, origin)):
             raise JobFailed(f"gave up: the group {moved[0]} still commits to {origin.stored_name} directly")
-        for place, end in (await end_offsets(backend.cluster, origin.places, committed=False)).items():
-            if end != written[place]:
+        for place, end in (await log_ends(backend.cluster, origin)).items():
+            if not end == written[place] == ranges[place.partition].extent.end.position:
                 raise JobFailed(
                     f"gave up: someone still writes to partition {place.partition} of {place.topic} directly"
                 )
@@ -190,8 +195,8 @@ class _Migration:
         """The last word is the target's, read as a proxy will read it."""
         origin = await self._directory.stored(self._origin.stored_name)
         pair.require_partitions(origin or self._origin, len(ends))
-        extents = await measure(self._directory, self._target, committed=False)
-        reached = _ends([OffsetRange.whole(self._target, extent, committed=False) for extent in extents])
+        await self._phases.await_replication(self._target)
+        reached = await lane_ends(self._directory, self._target)
         for lane, (end, actual) in enumerate(zip(ends, reached, strict=True)):
             if actual != end:
                 raise JobFailed(
@@ -223,8 +228,3 @@ class _Migration:
             transfer.bytes,
             round(transfer.seconds, 2),
         )
-
-
-def _ends(ranges: list[OffsetRange]) -> list[int]:
-    ends = {lane: span.stop for offset_range in ranges for lane, span in offset_range.spans.items()}
-    return [ends[lane] for lane in sorted(ends)]

@@ -8,9 +8,9 @@ from kremap.config.rules import is_compacted
 from kremap.log.registration import HEADROOM, Registration
 from kremap.log.state import limit_record
 from kremap.mapping import PartitionRemapper
-from kremap.upstream import requests
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import settings
+from kremap_pipeline.migration.replication import log_ends
 from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance
 from kremap_pipeline.topics import Directory, Topic
 
@@ -129,7 +129,7 @@ async def _empty_copy(directory: Directory, target: Target, source: Topic, inher
         target.rule.replication_factor,
         inheritance.while_copying,
     )
-    if any((await requests.offsets(directory.cluster, topic.places, requests.LATEST)).values()):
+    if any((await log_ends(directory.cluster, topic)).values()):
         raise JobFailed(f"{target.copy_name} holds other data; name another physical_topic")
     if len(topic.places) != partitions:
         raise JobFailed(

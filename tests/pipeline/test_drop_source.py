@@ -1,0 +1,111 @@
+"""`kremap migrate --drop-source` deletes a source only if its live copy has all that it holds."""
+
+import pytest
+
+from kremap.config import load_config
+from kremap.log.state import cutover_record
+from kremap_pipeline.cli import migrate as command_line
+from kremap_pipeline.migration.migrate import with_backend
+from tests.pipeline.moves import commit, contents, positions, write_all_sorts
+from tests.support.batches import batch
+from tests.support.proxies import unique
+
+
+def stored_about(moving, topic_id):
+    """The kinds of record that kremap's own topics hold for a topic."""
+
+    async def find(backend, directory):
+        await directory.refresh()
+        state, groups = directory.state, await backend.offsets.read_all()
+        owners = {
+            "mapping": state.registrations,
+            "limit": state.limits,
+            "snapshot": [owner for owner, _ in state.snapshots],
+            "offsets": [owner for slots in groups.values() for owner, _ in slots],
+        }
+        return {kind for kind, ids in owners.items() if topic_id in ids}
+
+    return with_backend(load_config(str(moving.config_file)), find)
+
+
+@pytest.mark.parametrize("kind", ["real", "x2"])
+def test_a_cut_over_drops_its_source_and_clients_keep_all(kind, move, client, direct):
+    topic, group = client.create(unique(kind), 4), unique("group")
+    write_all_sorts(client, topic)
+    commit(client, group, topic, {2: 1})
+    before, source_id, moving = contents(client, topic), direct.topic(topic).topic_id, move(topic, 4, 1)
+    assert "it has no source to drop" in moving.failure("--drop-source")
+    assert direct.topic(moving.copy).error_code
+    assert stored_about(moving, source_id) >= ({"mapping", "offsets"} if kind == "x2" else set())
+
+    report = moving.run("--cutover", "--drop-source")
+
+    assert (report["phase"], report["dropped"]) == ("live", topic)
+    assert direct.topic(topic).error_code
+    assert stored_about(moving, source_id) == set()
+    assert (contents(client, topic), positions(client, group, topic)) == (before, {2: (1, "")})
+    assert client.write(topic, 0, batch([b"after"])) == before[0][1]
+    assert "has been deleted" in moving.failure("--rollback")
+
+    namesake = direct.topic(direct.create(topic, 1)).topic_id
+    assert moving.run("--cutover", "--drop-source")["dropped"] is None
+    assert (
+        moving.command("migrate", "--drop-source").stdout == f"The source of {moving.copy} is gone already.\n"
+    )
+    assert direct.topic(topic).topic_id == namesake
+
+
+def test_a_source_that_is_needed_or_was_written_to_stays(move, client, direct, monkeypatch):
+    topic = client.create(unique("real"), 4)
+    client.write(topic, 1, batch([b"first"]))
+    moving, compare = move(topic, 4, 2), command_line.compare_on_spark
+    moving.run()
+    assert "only after a cut-over" in moving.failure("--drop-source")
+    assert "exclude each other" in moving.command("migrate", "--drop-source", "--rollback").stderr
+    moving.run("--cutover")
+
+    def while_comparing(action):
+        def compare_and_act(*arguments):
+            findings = compare(*arguments)
+            action()
+            return findings
+
+        monkeypatch.setattr(command_line, "compare_on_spark", compare_and_act)
+
+    while_comparing(lambda: moving.enter("copying"))
+    assert "changed while it was verified" in moving.failure("--drop-source")
+    for flags in (["--drop-source"], ["--drop-source", "--cutover"]):
+        assert f"a rollback of {topic} has begun" in moving.failure(*flags)
+    moving.run("--cutover")
+
+    while_comparing(lambda: direct.write(topic, 1, batch([b"stray"])))
+    assert f"someone still writes to {topic} directly" in moving.failure("--drop-source")
+    assert "since the cut-over: it ended at 1, and now ends at 2" in moving.failure("--drop-source")
+    assert [each.value for each in direct.read(topic, 1)] == [b"first", b"stray"]
+
+
+def test_a_source_stays_if_its_copy_differs(move, client, direct):
+    topic = client.create(unique("real"), 2)
+    moving = move(topic, 2, 1)
+    moving.run()
+    client.write(topic, 0, batch([b"original"]))
+    record = cutover_record(
+        direct.topic(moving.copy).topic_id, [1, 0]
+    )  # as a job would that missed the record
+    with_backend(load_config(str(moving.config_file)), lambda backend, _: backend.store.write([record]))
+    moving.enter("live")
+
+    assert f"differs from {topic} at offset 0 of partition 0" in moving.failure("--drop-source")
+    assert [each.value for each in direct.read(topic, 0)] == [b"original"]
+
+
+def test_sources_are_dropped_oldest_first(move, client, direct):
+    topic = client.create(unique("real"), 4)
+    client.write(topic, 3, batch([b"first"]))
+    first, second = move(topic, 4, 2), move(topic, 4, 1)
+    first.run("--cutover")
+    second.run("--cutover")
+
+    assert f"still has a source of its own, {topic}" in second.failure("--drop-source")
+    assert [each.run("--drop-source")["dropped"] for each in (first, second)] == [topic, first.copy]
+    assert [each.value for each in client.read(topic, 3)] == [b"first"]

@@ -7,6 +7,7 @@ from typing import TypeVar
 from uuid import UUID
 
 from kremap.config.rules import STATE_TOPIC
+from kremap.control import homes
 from kremap.control.registry import StateStore
 from kremap.control.survey import survey
 from kremap.log.registration import Registration
@@ -123,14 +124,25 @@ class Directory:
         deadline = now() + _FROZEN_SECONDS
         while holders := await self.holders(name):
             if all(topic.registration.phase != "frozen" for topic in holders):
-                live = [topic for topic in holders if topic.registration.is_serving]
-                return (live or holders)[-1]
+                return self._home(name, holders)
             if now() > deadline:
                 raise JobFailed(f"{name} is frozen by a cut-over or a rollback that hasn't finished")
             await asyncio.sleep(_FROZEN_POLL_SECONDS)
         if copy := await self.stored(name):
             raise JobFailed(f"{name} holds the data of {copy.name}; ask for it by that name")
         raise NoSuchTopic(f"there is no topic {name}")
+
+    def _home(self, name: str, holders: list[Topic]) -> Topic:
+        known = [each for each in self.state.registrations.values() if each.name == name]
+        stored = homes.locate(name, known, None, {topic.stored_name: topic.id for topic in holders})
+        home = next((topic for topic in holders if topic.stored_name == stored), None)
+        if home is None:
+            raise NoSuchTopic(f"there is no topic {name}, only a copy that has not taken over")
+        if copy := homes.successor(home.id, known):
+            raise JobFailed(
+                f"{stored} is the stale source of {copy.physical_topic}, which is gone; see `kremap repair`"
+            )
+        return home
 
     async def _describe(self, name: str) -> Message | None:
         async def attempt() -> Message | None:

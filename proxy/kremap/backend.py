@@ -4,14 +4,17 @@ import asyncio
 from time import time
 from typing import Self
 
-from kremap.config import Config, MappingConfig
+from kremap.config import Config
 from kremap.control.catalog import Catalog
-from kremap.control.registry import OffsetStore, StateStore
+from kremap.control.registry import StateStore
 from kremap.control.replicas import HEARTBEAT_SECONDS, Replicas
-from kremap.groups.upkeep import LAG_SECONDS, Groups
+from kremap.groups.expiry import Expiry
+from kremap.groups.lag import LAG_SECONDS, Lag
+from kremap.groups.offsets import OffsetStore
 from kremap.storage.cache import Cache
-from kremap.storage.packed import Services
+from kremap.storage.services import Services
 from kremap.storage.snapshotter import SWEEP_SECONDS, TICK_SECONDS, Snapshotter
+from kremap.storage.topics import Storage
 from kremap.telemetry.logs import log
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tailer import Tailer
@@ -22,17 +25,18 @@ _CONTACT_SECONDS = 1
 
 class Backend:
     def __init__(self, config: Config, *, serves: bool = True, creates: bool = True) -> None:
-        """Unless it `serves`, it registers no topic. Unless it `creates`, the state topic must exist."""
+        """Unless it `serves`, it mends nothing unasked. Unless it `creates`, the state topic must exist."""
         self.config = config
         self.cluster = Cluster(config.kafka)
         self.tailer = Tailer(self.cluster)
         self.store = StateStore(self.tailer)
         self.offsets = OffsetStore(self.tailer)
         self.cache = Cache(config.cache.max_bytes)
-        self.services = Services(self.tailer, self.store, self.cache)
-        self.catalog = Catalog(config.mapping if serves else MappingConfig(), self.services)
-        self.keeper = Snapshotter(self.catalog, self.store)
-        self.groups = Groups(self.catalog, self.store, self.offsets, config.kafka.group_sweep_interval_secs)
+        services = Services(self.tailer, self.store, self.cache, recovers=serves)
+        storage = Storage(services)
+        self.catalog = Catalog(config.mapping, self.store, storage, serves=serves)
+        self.snapshotter = Snapshotter(storage, services)
+        self.lag = Lag(self.catalog, self.offsets)
         self.replicas = Replicas(config, self.store)
         self._creates = creates
         self._chores: list[asyncio.Task[None]] = []
@@ -65,14 +69,15 @@ class Backend:
         """Finds the topics, and starts the timed work of a proxy that serves."""
         await self.offsets.journals[0].open()
         await self.catalog.refresh()
+        sweep_seconds = self.config.kafka.group_sweep_interval_secs
         chores = [
             every(_CONTACT_SECONDS, self.store.keep_in_touch),
             every(_CONTACT_SECONDS, self.thaw_abandoned),
             every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
-            every(TICK_SECONDS, self.keeper.save_snapshots),
-            every(SWEEP_SECONDS, self.keeper.sweep),
-            every(LAG_SECONDS, self.groups.measure_lag),
-            every(self.config.kafka.group_sweep_interval_secs, self.groups.expire_offsets),
+            every(TICK_SECONDS, self.snapshotter.save_snapshots),
+            every(SWEEP_SECONDS, self.snapshotter.sweep),
+            every(LAG_SECONDS, self.lag.measure_lag),
+            every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
         ]
         if interval := self.config.kafka.metadata_refresh_interval_secs:
             chores.append(every(interval, self.catalog.refresh))

@@ -20,7 +20,7 @@ from confluent_kafka.admin import (
 from kremap.admin.provision import delete_topics, provision
 from kremap.config import parse_config
 from kremap.demo.local import free_ports
-from kremap.log.registration import HEADROOM
+from kremap.log.headroom import HEADROOM
 from kremap.log.state import State
 
 BROKER_DEFAULT_LIMIT = 1048588

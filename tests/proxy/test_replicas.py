@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kremap.log.ledger import Scope
+from kremap.log.saved import snapshot_record
 from kremap.log.snapshot import decode_snapshot, encode_snapshot
-from kremap.log.state import State, snapshot_record
+from kremap.log.state import State
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, is_retriable
 from tests.support.batches import batch, records_in

@@ -43,7 +43,7 @@ async def destinations_of(
 
 
 def _packing(directory: Directory, topic: Topic, index: int, max_bytes: int, shared: list[int]) -> Packing:
-    snapshot = directory.state.snapshots.get((topic.id, index))
+    snapshot = next(iter(directory.state.snapshots_of((topic.id, index))), None)
     try:
         ledger = (
             decode_snapshot(Scope(topic.registration, PhysicalPartition(index)), snapshot)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from kremap.backend import Backend
+from kremap.log.headroom import MAX_MESSAGE_BYTES
 from kremap.mapping import VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
@@ -14,7 +15,7 @@ from kremap_pipeline.migration import groups, settings
 from kremap_pipeline.migration.groups import Positions
 from kremap_pipeline.migration.producer import Producer, transactional_id
 from kremap_pipeline.migration.replication import require_replicated
-from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance
+from kremap_pipeline.migration.settings import Inheritance
 from kremap_pipeline.migration.transfer import JobContext, Transfer
 from kremap_pipeline.migration.unpacking import Cursor, Unpacking
 from kremap_pipeline.offset_ranges import OffsetRange, ranges_of

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from time import time
 
 from kremap.log import entry, producers
+from kremap.log.appender import WAYPOINT_SPACING
 from kremap.log.entry import ENTRY_OVERHEAD, Counters, Kind
 from kremap.log.ledger import Ledger, Placed
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import VirtualOffset, VirtualPartition
-from kremap.storage.packed import WAYPOINT_SPACING
-from kremap.storage.snapshotter import MAX_PRODUCERS
+from kremap.storage.saving import MAX_PRODUCERS
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.wire import batch as batches
@@ -108,7 +108,9 @@ class Packer:
         if skip < 0:
             raise self._other_data(lane)
         key = entry.encode_key(Kind.DATA, lane, entry.new_unique(), skip=skip)
-        await self._queue(NewRecord(header.max_timestamp, key, batch))
+        await self._queue(
+            NewRecord(entry.entry_timestamp(header.max_timestamp, int(time() * 1000)), key, batch)
+        )
         self._offsets[lane] = VirtualOffset(header.next_offset)
 
     async def finish(self, spans: Spans) -> None:
@@ -151,8 +153,7 @@ class Packer:
         waypoint = entry.Waypoint(
             self._log.topic.registration, self._packing.partition, self._ledger.checkpoint()
         )
-        key = entry.encode_key(Kind.WAYPOINT, self._log.scope.first_lane, entry.new_unique())
-        return NewRecord(timestamp, key, entry.encode_waypoint(waypoint))
+        return entry.waypoint_entry(waypoint, self._log.scope.first_lane, timestamp)
 
     async def _write(self, entries: list[NewRecord]) -> None:
         cluster, place = self._cluster, self._log.place

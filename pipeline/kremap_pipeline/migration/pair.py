@@ -5,16 +5,15 @@ from dataclasses import dataclass, replace
 from kremap.backend import Backend
 from kremap.config import Config, ConfigError, Rule
 from kremap.config.rules import is_compacted
-from kremap.log.registration import HEADROOM, Registration
+from kremap.log.headroom import MAX_MESSAGE_BYTES, with_headroom
+from kremap.log.registration import Registration
 from kremap.log.state import limit_record
 from kremap.mapping import PartitionRemapper
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import settings
 from kremap_pipeline.migration.replication import log_ends
-from kremap_pipeline.migration.settings import MAX_MESSAGE_BYTES, Inheritance
+from kremap_pipeline.migration.settings import Inheritance
 from kremap_pipeline.topics import Directory, Topic
-
-_LARGEST_LIMIT = 2**31 - 1 - HEADROOM
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ async def prepare_copy(backend: Backend, directory: Directory, target: Target, c
         source = await directory.serving(target.rule.key)
         _require_no_rival(await directory.holders(source.name), source, None)
     require_partitions(source, target.remapper.virtual_partitions)
-    inheritance, limit = await inheritance_of(directory, target, source)
+    inheritance, limit, inherited = await inheritance_of(directory, target, source)
     if copy:
         wanted = replace(copy.registration, virtual_partitions=target.remapper.virtual_partitions)
     else:
@@ -79,16 +78,24 @@ async def prepare_copy(backend: Backend, directory: Directory, target: Target, c
         wanted = Registration.of(topic.id, source.name, target.remapper, **more)
         await _forget_deleted_copies(backend, wanted)
     await settings.apply_settings(backend.cluster, target.copy_name, inheritance.while_copying)
-    if not copy or copy.registration != wanted or directory.state.limits.get(copy.id) != limit:
-        wanted = await backend.store.register(wanted, limit_record(wanted.topic_id, limit))
+    recorded = (
+        directory.state.limits.get(wanted.topic_id),
+        wanted.topic_id in directory.state.inherited_limits,
+    )
+    if not copy or copy.registration != wanted or recorded != (limit, inherited):
+        wanted = await backend.store.register(
+            wanted, limit_record(wanted.topic_id, limit, inherited=inherited)
+        )
     if wanted.source_id != source.id:
         raise JobFailed(f"{target.copy_name} holds other data: it was registered as {wanted.name} meanwhile")
     require_partitions(source, wanted.virtual_partitions)
     return Topic(wanted, True)
 
 
-async def inheritance_of(directory: Directory, target: Target, source: Topic) -> tuple[Inheritance, int]:
-    """The copy's configs, and the `max.message.bytes` that its clients will have."""
+async def inheritance_of(
+    directory: Directory, target: Target, source: Topic
+) -> tuple[Inheritance, int, bool]:
+    """The copy's configs, its clients' `max.message.bytes`, and whether that is the broker's default."""
     found = await settings.read_settings(directory.cluster, source.stored_name)
     if is_compacted(found.effective):
         raise JobFailed(f"{source.stored_name} is compacted, and a remapped topic can't be")
@@ -97,10 +104,13 @@ async def inheritance_of(directory: Directory, target: Target, source: Topic) ->
     )
     if not declared.isdecimal():
         raise ConfigError(f"mapping.topics: {MAX_MESSAGE_BYTES} must be a whole number, not {declared!r}")
-    limit = min(int(declared), _LARGEST_LIMIT)
-    own = {"cleanup.policy": "delete"} | target.rule.config | {MAX_MESSAGE_BYTES: str(limit + HEADROOM)}
+    limit = int(declared)
+    own = {"cleanup.policy": "delete"} | target.rule.config | {MAX_MESSAGE_BYTES: str(with_headroom(limit))}
     shrinks_by = source.remapper.physical_partitions / target.remapper.physical_partitions
-    return settings.inherit(found, shrinks_by, own), limit
+    inherited = MAX_MESSAGE_BYTES not in target.rule.config and settings.inherits_limit(
+        directory, source, found
+    )
+    return settings.inherit(found, shrinks_by, own), limit, inherited
 
 
 def require_partitions(topic: Topic, count: int) -> None:

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kremap.control.routes import DEFAULT_MAX_MESSAGE_BYTES
-from kremap.log.registration import HEADROOM
+from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
@@ -14,15 +13,12 @@ from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import INT64_MAX
 from kremap_pipeline.topics import Directory, Topic
 
-MAX_MESSAGE_BYTES = "max.message.bytes"
-
 # Under any other value, the broker would stamp old records anew, or refuse them.
 _EASED = {
     "message.timestamp.type": "CreateTime",
     "message.timestamp.before.max.ms": str(INT64_MAX),
     "message.timestamp.difference.max.ms": str(INT64_MAX),
 }
-_SET_ON_THE_TOPIC = 1
 _SET, _DELETE = 0, 1
 _SETTLING_SECONDS = 0.2  # a broker reports a change a moment before its logs obey it
 
@@ -36,7 +32,7 @@ class Settings(NamedTuple):
 
     @property
     def max_bytes(self) -> int:
-        return int(self.effective.get(MAX_MESSAGE_BYTES, DEFAULT_MAX_MESSAGE_BYTES))
+        return int(self.effective.get(MAX_MESSAGE_BYTES, KAFKA_DEFAULT))
 
 
 class Inheritance(NamedTuple):
@@ -53,8 +49,15 @@ async def read_settings(cluster: Cluster, topic: str) -> Settings:
 
 def promised_bytes(directory: Directory, topic: Topic, settings: Settings) -> int:
     """The `max.message.bytes` that a topic's clients have."""
-    promised = directory.state.limits.get(topic.id)
-    return promised if promised and promised + HEADROOM == settings.max_bytes else settings.max_bytes
+    return directory.state.size_limit(topic.id, settings.max_bytes).for_clients
+
+
+def inherits_limit(directory: Directory, topic: Topic, settings: Settings) -> bool:
+    """Whether a topic's clients have the broker's `max.message.bytes`, as nobody has set one on the topic."""
+    return (
+        MAX_MESSAGE_BYTES not in settings.own
+        or directory.state.size_limit(topic.id, settings.max_bytes).follows_default
+    )
 
 
 def inherit(settings: Settings, shrinks_by: float, declared: Mapping[str, str]) -> Inheritance:
@@ -130,5 +133,5 @@ async def _describe(connection: Connection, topic: str) -> Settings:
     known = [each for each in result.configs if each.value is not None]
     return Settings(
         {each.name: each.value for each in known},
-        {each.name: each.value for each in known if each.config_source == _SET_ON_THE_TOPIC},
+        {each.name: each.value for each in known if each.config_source == requests.SET_ON_TOPIC},
     )

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from kremap.control.registry import StateStore
 from kremap.log.entry import Checkpoint
-from kremap.log.state import snapshot_record
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import now
 from kremap_pipeline.access import Access
@@ -106,7 +105,10 @@ class Transfer:
         self.bytes += sum(result.bytes for result in results)
         packed = [each.destination for each in results if isinstance(each.destination, Packing)]
         if records := [
-            snapshot_record(each.topic.id, each.partition, each.snapshot) for each in packed if each.snapshot
+            record
+            for each in packed
+            if each.snapshot
+            for record in self._store.state.snapshot_records((each.topic.id, each.partition), each.snapshot)
         ]:
             await self._store.write(records)
 

@@ -59,6 +59,8 @@ def _mapping(backend: Backend, name: str, partitions: int) -> PartitionRemapper:
             f"it has {partitions} partitions, and its rule has physical_partitions: "
             f"{rule.physical_partitions}",
         )
+    if excess := backend.config.mapping.excess(remapper.virtual_partitions):
+        raise _cannot(name, excess)
     return remapper
 
 

@@ -207,7 +207,13 @@ def _compare(topic: Remapped, rule: Rule | None) -> Finding:
         != (remapper.virtual_partitions, remapper.physical_partitions, remapper.strategy)
     ):
         return Finding("warn", topic.name, f"{summary}, which wins over its rule; make the rule say the same")
-    if topic.max_bytes == topic.physical_max_bytes:
+    limit = topic.size_limit
+    if limit.follows_default and limit.for_clients != limit.default:
+        advice = "run `kremap provision`, or allow the proxy's principal ALTER_CONFIGS on the topic"
+        return Finding(
+            "warn", topic.name, f"{summary}, but max.message.bytes lags the broker's default; {advice}"
+        )
+    if not limit.has_headroom:
         return Finding(
             "warn", topic.name, f"{summary}, but max.message.bytes has no headroom; run `kremap provision`"
         )

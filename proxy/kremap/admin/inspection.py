@@ -10,7 +10,7 @@ from kremap.config import Config
 from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.log.commits import Commit, Slot
 from kremap.mapping import PartitionRemapper, VirtualPartition
-from kremap.storage.packed import Partition
+from kremap.storage.lanes import LaneLog
 from kremap.upstream import requests
 from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError, error_name
@@ -23,16 +23,14 @@ _PATIENCE_SECONDS = 3600
 async def inspect_topic(config: Config, name: str, progress: Callable[[int, int], None]) -> Report:
     async with Backend(config, serves=False, creates=False) as backend:
         topic = await _find(backend, name)
-        ends = await requests.offsets(
-            backend.cluster, [each.place for each in topic.partitions], requests.LATEST
-        )
-        for partition in topic.partitions:
-            partition.use()
-        for done, partition in enumerate(topic.partitions, start=1):
+        ends = await requests.offsets(backend.cluster, [each.place for each in topic.logs], requests.LATEST)
+        for log in topic.logs:
+            log.use()
+        for done, log in enumerate(topic.logs, start=1):
             await asyncio.gather(
-                partition.reach(ends[partition.place], now() + _PATIENCE_SECONDS), return_exceptions=True
+                log.reach(ends[log.place], now() + _PATIENCE_SECONDS), return_exceptions=True
             )
-            progress(done, len(topic.partitions))
+            progress(done, len(topic.logs))
         groups = await backend.offsets.read_all()
         rule = config.mapping.rule_for(name)
         remapper = topic.registration.remapper(rule.offset_range if rule else config.mapping.offset_range)
@@ -44,7 +42,7 @@ async def inspect_topic(config: Config, name: str, progress: Callable[[int, int]
             "partitions": rows,
             "skew": _skew(rows),
             "groups": [lag for group in sorted(groups) if (lag := _lag(topic, group, groups[group], rows))],
-            "refused": [_refusal(partition) for partition in topic.partitions if partition.history is None],
+            "refused": [_refusal(log) for log in topic.logs if log.lag is None],
         }
 
 
@@ -64,8 +62,8 @@ async def _find(backend: Backend, name: str) -> Remapped:
 
 def _lane(topic: Remapped, remapper: PartitionRemapper, lane: VirtualPartition) -> Report:
     physical = remapper.virtual_to_physical(lane)
-    partition = topic.partitions[physical]
-    earliest, end = (partition.earliest(lane), partition.end(lane)) if partition.history else (None, None)
+    log = topic.logs[physical]
+    earliest, _, end = (None, None, None) if log.lag is None else log.bounds(lane)
     is_addressable = end is not None and end < remapper.offset_range
     return {
         "virtual_partition": lane,
@@ -106,8 +104,8 @@ def _lag(topic: Remapped, group: str, commits: dict[Slot, Commit], rows: list[Re
     return {"group": group, "lag": sum(lags.values()), "partitions": partitions} if committed else None
 
 
-def _refusal(partition: Partition) -> Report:
+def _refusal(log: LaneLog) -> Report:
     return {
-        "physical_partition": partition.place.partition,
-        "reason": str(partition.halt or "it couldn't be read"),
+        "physical_partition": log.place.partition,
+        "reason": str(log.halt or "it couldn't be read"),
     }

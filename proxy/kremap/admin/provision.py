@@ -13,14 +13,13 @@ from uuid import UUID
 
 from kremap.admin.clients import AdminError, NotAuthenticated, Unreachable
 from kremap.admin.state_topic import StateTopic, ensure_own_topics, open_state_topic
-from kremap.admin.topics import MAX_MESSAGE_BYTES, AlreadyExists, Settings, Topic, Topics, open_topics
+from kremap.admin.topics import AlreadyExists, Settings, Topic, Topics, open_topics
 from kremap.config import Config, KafkaConfig, Rule
 from kremap.config.rules import is_compacted
-from kremap.log.registration import HEADROOM, Phase, Registration, obstacle
+from kremap.log.headroom import MAX_MESSAGE_BYTES, SizeLimit, with_headroom
+from kremap.log.registration import Phase, Registration, obstacle
 from kremap.log.state import limit_record, mapping_record
 from kremap.mapping import PartitionRemapper
-
-_LARGEST_LIMIT = 2**31 - 1
 
 Action = Literal["created", "registered", "grown", "configured", "unchanged", "skipped", "failed"]
 Fault = Literal["MappingMismatch", "PartitionCountMismatch", "TopicHasData", "TopicCompacted", "KafkaRefused"]
@@ -191,7 +190,11 @@ class _Provisioner:
             wanted = Registration.of(
                 topic.topic_id, rule.key, remapper, physical_topic=topic.name, owner=owner
             )
-        limits = [limit_record(topic.topic_id, limit)] if limit else []
+        limits = (
+            [limit_record(topic.topic_id, limit, inherited=MAX_MESSAGE_BYTES not in rule.config)]
+            if limit
+            else []
+        )
         self.log.append([*limits, mapping_record(wanted)])
         winner = self.log.state.registrations[topic.topic_id]
         _require_agreement(rule, remapper, topic, winner)
@@ -200,15 +203,20 @@ class _Provisioner:
     def _configure(self, rule: Rule, topic: Topic) -> dict[str, str]:
         """Brings the topic's configs to what the rule declares. Returns those that differed."""
         current = self.topics.settings(topic.name)
-        recorded = self.log.state.limits.get(topic.topic_id)
-        limit = None if rule.passes_through else _promised_limit(rule, current, recorded)
+        known = self.log.state.size_limit(
+            topic.topic_id, int(current.values[MAX_MESSAGE_BYTES]), current.default_limit
+        )
+        limit, inherited = (
+            (None, False) if rule.passes_through else _clients_limit(rule, known, current.overrides_limit)
+        )
         wanted = _wanted_settings(rule, limit)
         changes = {key: value for key, value in wanted.items() if not _same(value, current.values.get(key))}
         if changes:
             self.topics.alter(topic.name, changes, validate_only=True)
         if not self.dry_run:
-            if limit and limit != recorded:  # first, so that a later run can tell headroom from limit
-                self.log.append([limit_record(topic.topic_id, limit)])
+            # First, so that a later run can tell headroom from limit.
+            if limit and (limit, inherited) != (known.recorded, known.is_inherited):
+                self.log.append([limit_record(topic.topic_id, limit, inherited=inherited)])
             if changes:
                 self.topics.alter(topic.name, changes, validate_only=False)
         return changes
@@ -221,19 +229,22 @@ def _skipped(rule: Rule, why: str) -> Outcome:
 def _wanted_settings(rule: Rule, limit: int | None) -> dict[str, str]:
     if rule.passes_through:
         return rule.config
-    headroom = {MAX_MESSAGE_BYTES: str(min(limit + HEADROOM, _LARGEST_LIMIT))} if limit else {}
+    headroom = {MAX_MESSAGE_BYTES: str(with_headroom(limit))} if limit else {}
     return {"cleanup.policy": "delete"} | rule.config | headroom
 
 
-def _promised_limit(rule: Rule, current: Settings, recorded: int | None) -> int:
-    """The largest batch that clients may send: as declared, or else the topic's own, less any headroom."""
+def _clients_limit(rule: Rule, known: SizeLimit, is_overridden: bool) -> tuple[int, bool]:
+    """The largest batch that clients may send, declared or the topic's own; and whether it is inherited."""
     if declared := rule.config.get(MAX_MESSAGE_BYTES):
         try:
-            return int(declared)
+            return int(declared), False
         except ValueError:
             raise AdminError(f"{MAX_MESSAGE_BYTES} must be a whole number, not {declared!r}") from None
-    actual = int(current.values[MAX_MESSAGE_BYTES])
-    return actual - HEADROOM if actual - HEADROOM in (recorded, current.default_limit) else actual
+    if known.recorded is None:  # a run may have died between creating the topic and registering it
+        known = known._replace(is_inherited=True)
+    if known.follows_default or not is_overridden:
+        return known.default or known.for_clients, True
+    return known.for_clients, False
 
 
 def _same(declared: str, actual: str | None) -> bool:

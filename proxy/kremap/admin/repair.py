@@ -10,20 +10,20 @@ from time import time
 
 from kremap.admin.repair_mapping import recover_mapping
 from kremap.backend import Backend
+from kremap.control import homes
 from kremap.log import entry
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint
 from kremap.log.ledger import Halt, Ledger, Scope
 from kremap.log.registration import Registration
-from kremap.log.snapshot import decode_snapshot, encode_snapshot
-from kremap.log.state import snapshot_record
-from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
+from kremap.log.snapshot import encode_snapshot
+from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition
+from kremap.storage.recovery import last_counted, most_offsets_taken
 from kremap.storage.scan import Scanner
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicPartition
 from kremap.wire.batch import NewRecord, build_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
-from kremap.wire.validation import MAX_RECORDS
 
 # A truncated log may have had records after its last snapshot. This many offsets are left for them.
 _TRUNCATION_MARGIN = 2**32
@@ -40,6 +40,12 @@ async def plan_repair(backend: Backend, name: str, progress: Callable[[int, int]
     state = backend.store.state
     if topic.topic_id in state.unreadable:
         return [Step(f"{name}: {state.unreadable[topic.topic_id]}", None)]
+    if copy := homes.successor(topic.topic_id, state.registrations.values()):
+        description = (
+            f"serve {topic.name} again, since {copy.physical_topic} was deleted; "
+            "it lacks all that was written after the cut-over"
+        )
+        return [Step(description, partial(backend.store.write, state.tombstones(copy.topic_id)))]
     known = state.registrations.get(topic.topic_id)
     registration = known or await recover_mapping(backend, name, topic)
     steps, ledgers = [], []
@@ -57,6 +63,8 @@ async def plan_repair(backend: Backend, name: str, progress: Callable[[int, int]
             registration,
             virtual_partitions=max(registration.virtual_partitions, (highest // physical + 1) * physical),
         )
+        if excess := backend.config.mapping.excess(registration.virtual_partitions):
+            return [Step(f"{name}: {excess}", None)]
         counts = f"{registration.virtual_partitions} on {physical}, {registration.strategy}"
         steps.append(
             Step(f"register {name} again as {counts}", partial(_register, backend, registration, ledgers))
@@ -74,7 +82,9 @@ async def plan_repair(backend: Backend, name: str, progress: Callable[[int, int]
 async def _stored_topic(backend: Backend, name: str) -> Message:
     rule = backend.config.mapping.rule_for(name)
     stored = (await backend.catalog.find([name]))[name].metadata
-    if rule and rule.physical_topic and stored.topic_id not in backend.store.state.registrations:
+    known = backend.store.state.registrations
+    is_known = stored.topic_id in known or homes.successor(stored.topic_id, known.values())
+    if rule and rule.physical_topic and not is_known:
         stored = (await backend.cluster.describe([rule.physical_topic]))[rule.physical_topic]
     if stored.error_code == ErrorCode.unknown_topic_or_partition:
         raise KafkaError(stored.error_code, f"there is no topic {stored.name}")
@@ -83,9 +93,11 @@ async def _stored_topic(backend: Backend, name: str) -> Message:
 
 
 async def _register(backend: Backend, registration: Registration, ledgers: list[Ledger]) -> None:
+    state, topic_id = backend.store.state, registration.topic_id
     snapshots = [
-        snapshot_record(registration.topic_id, each.scope.partition, encode_snapshot(each))
+        record
         for each in ledgers
+        for record in state.snapshot_records((topic_id, each.scope.partition), encode_snapshot(each))
     ]
     await backend.store.register(registration, *snapshots)
 
@@ -97,12 +109,12 @@ class _Partition:
         self._scope = Scope(registration, index)
         self._place = TopicPartition(registration.physical_topic, registration.topic_id, index)
         self._scanner = Scanner(backend.cluster, self._place, self._scope)
-        self._snapshot = backend.store.state.snapshots.get((registration.topic_id, index))
+        self._snapshots = backend.store.state.snapshots_of((registration.topic_id, index))
         self._lanes = [VirtualPartition(lane) for lane in registration.remapper().lanes(index)]
 
     async def examine(self) -> Step | None:
         try:
-            self.ledger = await self._count(self._snapshot)
+            self.ledger = await self._count(*self._snapshots)
         except Halt as halt:
             fault = f"physical partition {self._place.partition}: {halt}"
             if halt.reason == "uncounted":
@@ -116,8 +128,8 @@ class _Partition:
             return Step(f"{fault}; only deleting its records up to that offset lets a repair go on", None)
         return None
 
-    async def _count(self, snapshot: bytes | None) -> Ledger:
-        ledger, _ = await self._scanner.restore(snapshot)
+    async def _count(self, *snapshots: bytes) -> Ledger:
+        ledger, _ = await self._scanner.restore(*snapshots)
         return await self._to_the_end(ledger)
 
     async def _to_the_end(self, ledger: Ledger) -> Ledger:
@@ -126,18 +138,12 @@ class _Partition:
             pass
         return ledger
 
-    def _last_counted(self) -> Ledger:
-        saved = decode_snapshot(self._scope, self._snapshot) if self._snapshot else None
-        first = self._scope.known_checkpoint(PhysicalOffset(self._scope.adopted_at))
-        assert first
-        return saved or Ledger.at(self._scope, first)
-
     async def _reset(self) -> None:
         """The records that are left count backwards from the reset, so it leaves room for them twice."""
-        counted = self._last_counted()
+        counted = last_counted(self._scope, self._snapshots)
         log_start = await requests.offset(self._backend.cluster, self._place, requests.EARLIEST)
         left = await self._to_the_end(Ledger(self._scope, log_start))
-        lost = max((log_start - counted.position) * MAX_RECORDS, 0) or _TRUNCATION_MARGIN
+        lost = most_offsets_taken(counted, log_start) or _TRUNCATION_MARGIN
         counters: Counters = {
             lane: VirtualOffset(counted.counters.get(lane, 0) + lost + 2 * left.counters.get(lane, 0))
             for lane in {*self._lanes, *counted.counters, *left.counters}
@@ -151,10 +157,10 @@ class _Partition:
     async def _skip(self) -> None:
         """The records that are left keep their offsets."""
         try:
-            left = await self._count(None)
+            left = await self._count()
         except Halt:
             return await self._reset()
-        counted = self._last_counted().counters
+        counted = last_counted(self._scope, self._snapshots).counters
         lost = {lane: max(counted.get(lane, 0) - left.counters.get(lane, 0), 0) for lane in self._lanes}
         keys = [
             entry.encode_key(Kind.DATA, lane, entry.new_unique(), skip=lost[lane] + _TRUNCATION_MARGIN)
@@ -166,6 +172,5 @@ class _Partition:
         """The new snapshot is what tells running replicas to try again."""
         batch = build_batch([NewRecord(int(time() * 1000), key, value) for key, value in entries])
         await requests.write(self._backend.cluster, self._place, batch)
-        await self._backend.store.write(
-            [snapshot_record(*self._place[1:], encode_snapshot(await self._count(None)))]
-        )
+        store, snapshot = self._backend.store, encode_snapshot(await self._count())
+        await store.write(store.state.snapshot_records(self._place[1:], snapshot, voids_later=True))

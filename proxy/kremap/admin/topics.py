@@ -12,8 +12,7 @@ from kafka.admin import ConfigResource
 
 from kremap.admin.clients import AdminError, Unreachable, open_client
 from kremap.config import KafkaConfig
-
-MAX_MESSAGE_BYTES = "max.message.bytes"
+from kremap.log.headroom import MAX_MESSAGE_BYTES
 
 _Answer = TypeVar("_Answer")
 
@@ -36,6 +35,7 @@ class Settings:
 
     values: dict[str, str]
     default_limit: int | None
+    overrides_limit: bool
 
 
 class Topics:
@@ -99,7 +99,11 @@ class Topics:
         described = self._patiently(describe, f"can't read the configs of {name} (it takes DescribeConfigs)")
         synonyms = described.get(MAX_MESSAGE_BYTES, {}).get("synonyms", ())
         defaults = (int(each["value"]) for each in synonyms if each["source"] != "DYNAMIC_TOPIC_CONFIG")
-        return Settings({key: each["value"] or "" for key, each in described.items()}, next(defaults, None))
+        return Settings(
+            {key: each["value"] or "" for key, each in described.items()},
+            next(defaults, None),
+            any(each["source"] == "DYNAMIC_TOPIC_CONFIG" for each in synonyms),
+        )
 
     def alter(self, name: str, settings: Mapping[str, str], *, validate_only: bool) -> None:
         resources = [ConfigResource("TOPIC", name, dict(settings))]

@@ -1,8 +1,8 @@
 """Where one client connection stands in authentication."""
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from kremap.auth.exchange import Exchange
 from kremap.config import Config
 from kremap.config.identity import identity_of
 from kremap.upstream.tasks import now
@@ -11,16 +11,6 @@ from kremap.wire.api import Api
 if TYPE_CHECKING:
     from kremap.auth.certificates import Certificates
     from kremap.auth.mechanisms import Mechanisms
-
-
-class Reply(NamedTuple):
-    token: bytes = b""
-    principal: str | None = None  # set by the last reply of an exchange
-    lifetime_ms: int = 0  # 0 for a session without end
-
-
-# Takes the client's next token. Raises `LoginFailed`.
-Exchange = Callable[[bytes], Awaitable[Reply]]
 
 
 class Guard:

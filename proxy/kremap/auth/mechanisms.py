@@ -9,7 +9,7 @@ from time import time
 
 import scramp
 
-from kremap.auth.login import Exchange, Reply
+from kremap.auth.exchange import Exchange, Reply
 from kremap.auth.tokens import Tokens
 from kremap.auth.users import watch_users
 from kremap.config import ConfigError

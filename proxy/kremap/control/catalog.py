@@ -1,30 +1,32 @@
-"""Decides what each topic name stands for, from the registered mappings first and the config second."""
+"""Keeps a route for each topic name: by the registered mappings first, and by the config second.
+
+`control.homes` says which of the broker's topics holds a name. A client's connection is used only to ask for
+that one topic's metadata, so a client's rights decide what it is told, and never where the topic lives.
+"""
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import replace
-from time import time
 from typing import NamedTuple, get_args
 from uuid import UUID
 
-from kremap.config import MappingConfig, Rule
-from kremap.config.rules import is_compacted, is_internal
+from kremap.config import MappingConfig
+from kremap.config.rules import is_internal
+from kremap.control import homes
+from kremap.control.enrolment import try_to_register
+from kremap.control.registry import StateStore
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
-from kremap.control.survey import survey
-from kremap.log.registration import Phase, Registration, obstacle
-from kremap.storage.packed import Services
+from kremap.log.registration import Phase, Registration
+from kremap.storage.topics import Storage
 from kremap.telemetry.logs import log
-from kremap.upstream import requests
 from kremap.upstream.cluster import NO_ID, TopicGone, topic_fault
 from kremap.upstream.connection import Connection
+from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import spawn
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 
 UNKNOWN = Refusal(ErrorCode.unknown_topic_or_partition)
 UNKNOWN_ID = Refusal(ErrorCode.unknown_topic_id)
-
-_INTENT_SECONDS = 3600
 
 
 class Found(NamedTuple):
@@ -33,12 +35,14 @@ class Found(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, rules: MappingConfig, services: Services) -> None:
-        self.rules = rules
+    def __init__(self, rules: MappingConfig, store: StateStore, storage: Storage, *, serves: bool) -> None:
+        """Unless it `serves`, it changes nothing in Kafka."""
+        self.rules = rules = rules if serves else MappingConfig()
         self.refusals: dict[str, str] = {}  # why, by name
-        self._services = services
-        self._store = services.store
-        self._cluster = services.tailer.cluster
+        self._serves = serves
+        self._store = store
+        self._storage = storage
+        self._cluster = store.cluster
         self._routes: dict[UUID, PassThrough | Remapped] = {}
         self._deciding: dict[UUID, asyncio.Task[Route]] = {}
         self._switches = 0  # how often a migration has changed which topic a name stands for
@@ -54,23 +58,43 @@ class Catalog:
     ) -> dict[str, Found]:
         """Looks names up afresh. On a client's connection, the broker applies that client's ACLs."""
         await self._store.barrier()
-        wanted = list(names)
+        wanted = list(dict.fromkeys(names))
         while wanted:
             switches = self._switches
-            found = await self._find(wanted, via, more)
+            stored = await self.locate(wanted)
+            topics = {
+                each.name: each
+                for each in (await self._cluster.metadata({*stored.values()}, via, **more)).topics
+            }
             if switches == self._switches:
-                return found
+                routes = await asyncio.gather(*(self._route(name, topics[stored[name]]) for name in wanted))
+            if switches == self._switches:
+                return {
+                    name: Found(route, topics[stored[name]])
+                    for name, route in zip(wanted, routes, strict=True)
+                }
         return {}
 
-    async def _find(
-        self, names: list[str], via: Connection | None, more: dict[str, bool]
-    ) -> dict[str, Found]:
-        candidates = {name: self._candidates(name) for name in names}
-        asked = {stored for stored_names in candidates.values() for stored in stored_names}
-        topics = {topic.name: topic for topic in (await self._cluster.metadata(asked, via, **more)).topics}
-        chosen = [self._choose(name, [topics[stored] for stored in candidates[name]]) for name in candidates]
-        routes = await asyncio.gather(*map(self._route, candidates, chosen))
-        return dict(zip(candidates, map(Found, routes, chosen), strict=True))
+    async def locate(self, names: Iterable[str]) -> dict[str, str]:
+        """The broker's name for each. The broker is asked only about names that have several candidates."""
+        by_name = grouped((each.name, each) for each in self._store.state.registrations.values())
+        facts = {name: (by_name.get(name, ()), self.rules.rule_for(name)) for name in names}
+        choices = [homes.candidates(name, *facts[name]) for name in facts]
+        existing = await self._existing({each for choice in choices if len(choice) > 1 for each in choice})
+        return {name: homes.locate(name, *facts[name], existing) for name in facts}
+
+    async def namesakes(self, route: PassThrough | Remapped, via: Connection) -> list[str]:
+        """The topics that clients would get, or be refused, under a route's name if its own were deleted."""
+        sources = {each.physical_topic for each in self._known(route.name) if each.is_serving}
+        if not isinstance(route, Remapped) or route.registration.source_id is None:
+            return []
+        older = ({route.name} | sources) - {route.stored_name}
+        # The proxy may have no right to a source. That a topic is missing is a fact, whoever is told so.
+        return sorted((await self._existing(older)).keys() & (await self._existing(older, via)).keys())
+
+    async def _existing(self, names: set[str], via: Connection | None = None) -> homes.Existing:
+        topics = (await self._cluster.metadata(names, via)).topics if names else ()
+        return {each.name: each.topic_id for each in topics if each.error_code != UNKNOWN.error}
 
     async def find_ids(
         self, ids: Iterable[UUID], via: Connection | None = None, **more: bool
@@ -93,12 +117,18 @@ class Catalog:
     async def find_all(self, via: Connection | None = None, **more: bool) -> dict[str, Found]:
         """Every topic that clients see. Listing a topic is not asking for it, so no pattern registers one."""
         await self._store.barrier()
+        while True:
+            switches = self._switches
+            found = await self._find_all(via, more)
+            if switches == self._switches:
+                return found
+
+    async def _find_all(self, via: Connection | None, more: dict[str, bool]) -> dict[str, Found]:
         topics = {topic.name: topic for topic in (await self._cluster.metadata(None, via, **more)).topics}
         found = {}
-        for name in dict.fromkeys(map(self.client_name, topics.values())):
-            topic = self._choose(
-                name, [topics[stored] for stored in self._candidates(name) if stored in topics]
-            )
+        for name, stored in (await self.locate(map(self.client_name, topics.values()))).items():
+            if (topic := topics.get(stored)) is None:
+                continue
             rule = self.rules.rule_for(name)
             if self._is_registered(topic) or name in self.refusals or (rule and rule.kind == "name"):
                 route = await self._route(name, topic)
@@ -116,7 +146,7 @@ class Catalog:
 
     def other_homes(self, route: PassThrough | Remapped) -> set[str]:
         """The broker's names for a topic before a migration or a rollback, if it has had one."""
-        known = [each for each in self._store.state.registrations.values() if each.name == route.name]
+        known = self._known(route.name)
         if not any(each.source_id and (each.returning or not each.is_moving) for each in known):
             return set()
         return {route.name, *(each.physical_topic for each in known)} - {route.stored_name}
@@ -151,21 +181,8 @@ class Catalog:
         state = self._store.state
         return topic.topic_id in state.registrations or topic.topic_id in state.unreadable
 
-    def _candidates(self, name: str) -> list[str]:
-        """The broker's topics that may hold a name's data: copies, newest first, and then the name itself."""
-        copies = [
-            each.physical_topic for each in self._store.state.registrations.values() if each.name == name
-        ]
-        rule = self.rules.rule_for(name)
-        return list(dict.fromkeys([*reversed(copies), name, (rule.physical_topic if rule else None) or name]))
-
-    def _choose(self, name: str, topics: list[Message]) -> Message:
-        """A copy that has taken over wins. Otherwise the source does, for as long as it exists."""
-        for topic in topics:
-            registration = self._store.state.registrations.get(topic.topic_id)
-            if registration and registration.name == name and registration.is_serving:
-                return topic
-        return min(topics, key=lambda topic: (topic.error_code == UNKNOWN.error, topic.name != name))
+    def _known(self, name: str) -> list[Registration]:
+        return [each for each in self._store.state.registrations.values() if each.name == name]
 
     async def _route(self, name: str, topic: Message) -> Route:
         if topic.error_code or topic.topic_id is None:
@@ -178,6 +195,7 @@ class Catalog:
         if isinstance(route, Remapped) and len(topic.partitions) > route.registration.broker_partitions:
             self._retire(route.id)
         if route and route.is_current:
+            self.refusals.pop(name, None)
             return route
         if topic.topic_id not in self._deciding:
             deciding = self._deciding[topic.topic_id] = spawn(self._decide(name, topic))
@@ -189,14 +207,27 @@ class Catalog:
             return Refusal(ErrorCode.leader_not_available, str(error), name)
 
     async def _decide(self, name: str, topic: Message) -> Route:
-        rule = self.rules.rule_for(name)
-        reason = None
-        if not self._is_registered(topic) and not is_internal(name):
-            reason = await self._try_to_register(name, topic, rule)
-        state = self._store.state
+        rule, reason = self.rules.rule_for(name), None
+        if not (
+            self._is_registered(topic)
+            or is_internal(name)
+            or homes.successor(topic.topic_id, self._known(name))
+        ):
+            reason = await try_to_register(self._store, name, topic, rule)
+        if topic.topic_id in self._store.state.registrations:
+            await self._cluster.describe([topic.name])
+        # There is no wait from here until the route is kept, so the registry can't change in between.
+        state, known = self._store.state, self._known(name)
         registration = state.registrations.get(topic.topic_id)
+        if homes.is_hidden_copy(topic.topic_id, known):
+            return UNKNOWN
         if topic.topic_id in state.unreadable:
             reason = state.unreadable[topic.topic_id]
+        elif copy := homes.successor(topic.topic_id, known):
+            reason = (
+                f"{topic.name} is the stale source of {copy.physical_topic}, which is gone; "
+                "delete it too, or go back to it with `kremap repair`"
+            )
         elif registration:
             reason = _mismatch(registration, topic)
         if reason:
@@ -205,52 +236,20 @@ class Catalog:
             return Refusal(ErrorCode.invalid_topic_exception, f"kremap refuses {name}: {reason}", name)
         self.refusals.pop(name, None)
         if registration is None:
-            return self._keep(PassThrough(name, topic.topic_id))
-        remapped = Remapped(registration, rule, self._services)
-        await self._cluster.describe([remapped.stored_name])
-        await remapped.read_settings()
+            return self._keep(
+                PassThrough(name, topic.topic_id, has_rule=bool(rule and not rule.passes_through))
+            )
+        remapped = Remapped(
+            registration, rule, self._storage.open(registration), self._store, mends=self._serves
+        )
         self._keep(remapped)
-        self._mapping_changed(remapped.id)  # for what came meanwhile
+        await remapped.read_settings()
         return remapped
 
-    async def _try_to_register(self, name: str, topic: Message, rule: Rule | None) -> str | None:
-        """Returns the reason to refuse the topic, should it still be unregistered afterwards."""
-        try:
-            found = await survey(self._cluster, topic)
-        except KafkaError as error:
-            if error.code == ErrorCode.topic_authorization_failed and (rule is None or rule.passes_through):
-                return None  # the proxy needs no rights to a topic that passes through
-            raise
-        await self._store.barrier()  # another replica may have registered it, and then written
-        if self._is_registered(topic):
-            return None
-        if found.holds_entries:
-            return "it holds kremap's entries, and has no registered mapping; run `kremap repair`"
-        if rule is None or rule.passes_through or topic.name != (rule.physical_topic or name):
-            return None
-        if not found.written and not found.is_complete:
-            raise KafkaError(ErrorCode.leader_not_available, "a partition has no leader")
-        rule = self._with_intent(rule, topic)
-        compacted = is_compacted(await requests.settings(self._cluster, topic.name))
-        reason = obstacle(rule, partitions=len(topic.partitions), written=found.written, compacted=compacted)
-        if reason is None and (remapper := rule.remapper()):
-            await self._store.register(
-                Registration.of(topic.topic_id, name, remapper, physical_topic=topic.name)
-            )
-            log.info(
-                "registered a topic",
-                topic=name,
-                virtual=rule.virtual_partitions,
-                physical=rule.physical_partitions,
-            )
-        elif rule.kind == "name":
-            return reason
-        else:
-            log.warning("a topic that matches a rule passes through", topic=name, reason=reason)
-        return None
-
     def _keep(self, route: PassThrough | Remapped) -> Route:
-        for other in [other for other in self._routes.values() if other.name == route.name]:
+        for other in [
+            other for other in self._routes.values() if other.name == route.name and other.id != route.id
+        ]:
             self._retire(other.id)
         self._routes[route.id] = route
         route.follow(self._migration_of(route))
@@ -258,8 +257,10 @@ class Catalog:
         return route
 
     def _retire(self, topic_id: UUID) -> None:
+        """For a topic that is no longer served. A migration may write to it, so its ledgers go too."""
         if route := self._routes.pop(topic_id, None):
             route.retire()
+        self._storage.close(topic_id)
 
     def _mapping_changed(self, topic_id: UUID) -> None:
         registration, route = self._store.state.registrations.get(topic_id), self._routes.get(topic_id)
@@ -268,8 +269,9 @@ class Catalog:
         ]
         if registration is None or topic_id in self._store.state.unreadable:
             self._retire(topic_id)
-        elif isinstance(route, Remapped) and registration.is_serving == route.registration.is_serving:
+        elif isinstance(route, Remapped) and route.is_current and registration.is_serving:
             route.update(registration)
+            self._storage.open(registration)
         elif registration.is_moving and not registration.returning:  # clients still get the source
             self._retire(topic_id)
         else:
@@ -288,19 +290,6 @@ class Catalog:
             if each.is_moving and route.id == (each.topic_id if each.returning else each.source_id)
         )
         return max(moving, key=lambda each: get_args(Phase).index(each.phase), default=None)
-
-    def _with_intent(self, rule: Rule, topic: Message) -> Rule:
-        """A rule with only a ratio takes its counts from the client that is creating the topic."""
-        intent = self._store.state.intents.get(topic.name)
-        if intent is None or rule.virtual_partitions or time() - intent.time_ms / 1000 > _INTENT_SECONDS:
-            return rule
-        virtual, physical = intent.virtual_partitions, intent.physical_partitions
-        return replace(
-            rule,
-            virtual_partitions=virtual,
-            physical_partitions=physical,
-            compression_ratio=virtual // physical,
-        )
 
 
 def _mismatch(registration: Registration, topic: Message) -> str | None:

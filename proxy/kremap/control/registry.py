@@ -1,16 +1,14 @@
-"""The two journals: `_kremap_state` and `_kremap_offsets`."""
+"""The journal of `_kremap_state`: mappings, snapshots and all else that replicas share."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from uuid import UUID
 
-from kremap.config.rules import OFFSETS_TOPIC, STATE_TOPIC
-from kremap.log import commits
-from kremap.log.commits import OFFSETS_PARTITIONS, Commit, Commits, Slot
-from kremap.log.producers import Producer, sequence_after
+from kremap.config.rules import STATE_TOPIC
 from kremap.log.registration import Registration
-from kremap.log.state import Record, State, mapping_record
+from kremap.log.saved import Record
+from kremap.log.state import State, mapping_record
 from kremap.upstream import requests
-from kremap.upstream.journal import Journal
+from kremap.upstream.journal import Journal, keyed_records
 from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import now
 from kremap.wire import batch as batches
@@ -18,15 +16,6 @@ from kremap.wire.errors import ErrorCode, KafkaError
 
 # Longer than a broker's failover takes.
 _OUT_OF_TOUCH_SECONDS = 30
-_MAX_PRODUCERS = 10_000
-
-
-def _records(batch: memoryview, header: batches.Header) -> list[tuple[int, bytes, bytes | None]]:
-    return [
-        (header.base_offset + delta, bytes(key), None if value is None else bytes(value))
-        for delta, _, key, value, _ in batches.read_records(batch, header)
-        if key is not None
-    ]
 
 
 class StateStore(Journal):
@@ -60,7 +49,7 @@ class StateStore(Journal):
     def fold(self, batch: memoryview, header: batches.Header) -> None:
         if header.attributes & batches.CONTROL:
             return
-        for _, key, value in _records(batch, header):
+        for _, key, value in keyed_records(batch, header):
             if topic_id := self.state.apply(key, value):
                 self._announce(topic_id)
             elif key.startswith(b"ports/"):
@@ -75,68 +64,3 @@ class StateStore(Journal):
     def _announce(self, topic_id: UUID) -> None:
         for listener in self.on_mappings:
             listener(topic_id)
-
-
-class OffsetsJournal(Journal):
-    def __init__(self, tailer: Tailer, partition: int) -> None:
-        super().__init__(tailer, OFFSETS_TOPIC, partition, OFFSETS_PARTITIONS)
-        self.commits = Commits()
-        self.producers: dict[int, Producer] = {}  # those that commit in transactions
-
-    def fold(self, batch: memoryview, header: batches.Header) -> None:
-        if header.attributes & batches.CONTROL:
-            if (committed := batches.marker_commits(batch, header)) is not None:
-                self.commits.end_transaction(header.producer_id, committed=committed)
-            return
-        transaction = header.producer_id if header.attributes & batches.TRANSACTIONAL else None
-        if transaction is not None:
-            next_sequence = sequence_after(header.base_sequence, header.last_offset_delta + 1)
-            self.producers.pop(transaction, None)
-            self.producers[transaction] = Producer(header.producer_epoch, next_sequence)
-            if len(self.producers) > _MAX_PRODUCERS:
-                del self.producers[next(iter(self.producers))]
-        for position, key, value in _records(batch, header):
-            self.commits.apply(key, value, position, transaction)
-
-    def forget(self) -> None:
-        self.commits, self.producers = Commits(), {}
-
-
-class OffsetStore:
-    """Groups' positions in virtual partitions. A journal is followed from its first use on."""
-
-    def __init__(self, tailer: Tailer) -> None:
-        self.journals = [OffsetsJournal(tailer, partition) for partition in range(OFFSETS_PARTITIONS)]
-
-    def journal_of(self, group: str) -> OffsetsJournal:
-        return self.journals[commits.partition_of(group)]
-
-    async def read(self, group: str) -> Commits:
-        """A fold that holds all of the group's commits that were acknowledged before this call."""
-        journal = self.journal_of(group)
-        await journal.barrier()
-        if group in journal.commits.unreadable:
-            raise KafkaError(
-                ErrorCode.coordinator_load_in_progress, "a later kremap wrote this group's offsets"
-            )
-        return journal.commits
-
-    async def read_all(self) -> dict[str, dict[Slot, Commit]]:
-        for journal in self.journals:
-            await journal.barrier()
-        return {group: slots for journal in self.journals for group, slots in journal.commits.groups.items()}
-
-    async def write(
-        self, group: str, changes: Mapping[Slot, Commit | None], *, not_after: float = float("inf")
-    ) -> None:
-        """Writes once, and not at all if it is too late: a retry could overtake a newer commit."""
-        journal = self.journal_of(group)
-        await journal.open()
-        for batch in requests.in_batches(commits.commit_record(group, *change) for change in changes.items()):
-            await requests.write(
-                journal.cluster, journal.place, batches.build_batch(batch), not_after=not_after
-            )
-
-    async def drop_topic(self, topic_id: UUID) -> None:
-        for group, slots in (await self.read_all()).items():
-            await self.write(group, {slot: None for slot in slots if slot[0] == topic_id})

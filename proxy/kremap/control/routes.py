@@ -6,17 +6,18 @@ from uuid import UUID
 
 from kremap.config import Rule
 from kremap.config.rules import is_compacted
-from kremap.log.registration import HEADROOM, LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Registration
-from kremap.mapping import PhysicalPartition
-from kremap.storage.packed import Partition, Services
+from kremap.control.registry import StateStore
+from kremap.control.size_limits import read_limit
+from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES, SizeLimit
+from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Registration
+from kremap.storage.lanes import LaneLog
+from kremap.storage.topics import PhysicalTopic
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import INT64_MAX, TopicKey
 from kremap.wire.validation import Limits
-
-DEFAULT_MAX_MESSAGE_BYTES = 1_048_588
 
 _SETTINGS_SECONDS = 60
 _FRESH_SETTINGS_SECONDS = 0.5
@@ -54,6 +55,7 @@ class PassThrough(_Movable):
     name: str
     id: UUID
     is_current: bool = True  # connections hold on to a route for as long as this is true
+    has_rule: bool = False  # that would remap it, so it may be adopted or registered
     since: float = field(default_factory=now)
 
     @property
@@ -65,29 +67,43 @@ class PassThrough(_Movable):
 
 
 class Remapped(_Movable):
-    def __init__(self, registration: Registration, rule: Rule | None, services: Services) -> None:
+    """A virtual topic: its name, lanes and limits. Its data is in a physical topic, which storage owns."""
+
+    def __init__(
+        self,
+        registration: Registration,
+        rule: Rule | None,
+        physical: PhysicalTopic,
+        store: StateStore,
+        *,
+        mends: bool,
+    ) -> None:
         self.name = registration.name
-        self.stored_name = registration.physical_topic
+        self.stored_name = physical.name
         self.id = registration.topic_id
-        self.is_current = True
+        self.logs = physical.logs
         self.since = now()
         self.registration = registration
         self.remapper = registration.remapper()
         self.settings: dict[str, str] = {}
-        self.physical_max_bytes = DEFAULT_MAX_MESSAGE_BYTES
+        self.physical_max_bytes = KAFKA_DEFAULT
+        self.homes: dict[int, LaneLog] = {}  # of the lanes that were asked for; none moves when V grows
+        self._physical = physical
+        self._store = store
+        self._mends = mends
+        self.max_bytes = KAFKA_DEFAULT  # as clients have it, when the settings were last read
+        self._default_max_bytes: int | None = None
         self._settings_read_at = self._settings_expire_at = 0.0
         self._walks = rule is None or rule.validation == "full"
-        self._services = services
-        self.homes: dict[int, Partition] = {}  # of the lanes that were asked for; none moves when V grows
-        self.partitions = [
-            Partition(self, PhysicalPartition(index), services)
-            for index in range(registration.physical_partitions)
-        ]
+        self._is_retired = False
+
+    @property
+    def is_current(self) -> bool:
+        return self._physical.is_open and not self._is_retired
 
     def retire(self) -> None:
-        self.is_current = False
-        for partition in self.partitions:
-            partition.release()
+        """Connections look the name up again."""
+        self._is_retired = True
 
     def update(self, registration: Registration) -> None:
         self.registration, self.remapper = registration, registration.remapper()
@@ -96,45 +112,42 @@ class Remapped(_Movable):
         """How the broker knows the topic that a client named by this key."""
         return self.stored_name if isinstance(key, str) else key
 
-    def partition_of(self, virtual: int) -> Partition | None:
-        """The physical partition that holds a virtual one, or None if there is no such."""
-        if (partition := self.homes.get(virtual)) is None and 0 <= virtual < self.remapper.virtual_partitions:
-            partition = self.homes[virtual] = self.partitions[self.remapper.virtual_to_physical(virtual)]
-        return partition
+    def log_of(self, lane: int) -> LaneLog | None:
+        """The log that holds a virtual partition, or None if there is no such partition."""
+        if (found := self.homes.get(lane)) is None and 0 <= lane < self.remapper.virtual_partitions:
+            found = self.homes[lane] = self.logs[self.remapper.virtual_to_physical(lane)]
+        return found
 
     def settings_changed(self) -> None:
         """The brokers learn of a change a moment after it is acknowledged."""
         self._settings_expire_at = now() + _FRESH_SETTINGS_SECONDS
 
     def settings_are_stale(self, largest_batch: int) -> bool:
-        """A batch near either size limit is judged by fresh settings, as they may have changed since."""
-        limit = min(self.max_bytes, self._services.store.state.limits.get(self.id, INT64_MAX))
+        """A batch past the known or the recorded size limit is judged by fresh settings."""
+        limit = min(self.max_bytes, self._store.state.limits.get(self.id, INT64_MAX))
         is_doubtful = largest_batch > limit and now() > self._settings_read_at + _FRESH_SETTINGS_SECONDS
         return is_doubtful or now() > self._settings_expire_at
 
     async def read_settings(self) -> None:
         try:
-            self.settings = await requests.settings(self._services.tailer.cluster, self.stored_name)
+            self.settings = await requests.settings(self._store.cluster, self.stored_name)
+            on_broker = int(self.settings.get(MAX_MESSAGE_BYTES, KAFKA_DEFAULT))
+            limit = await read_limit(self._store, self.registration, on_broker, mends=self._mends)
+            self.physical_max_bytes, self._default_max_bytes = limit.on_broker, limit.default
+            self.max_bytes = limit.for_clients
         except KafkaError as error:
             if error.code != ErrorCode.topic_authorization_failed:
                 raise
             log.warning("can't read a topic's configs; assuming Kafka's defaults", topic=self.name)
         self._settings_read_at, self._settings_expire_at = now(), now() + _SETTINGS_SECONDS
-        self.physical_max_bytes = int(self.settings.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
         if is_compacted(self.settings):
             log.error("a remapped topic is compacted; set cleanup.policy=delete", topic=self.name)
         if self.settings.get("unclean.leader.election.enable") == "true":
             log.warning("unclean leader election can make kremap refuse a partition", topic=self.name)
 
     @property
-    def max_bytes(self) -> int:
-        """The `max.message.bytes` that clients have. It is the broker's, unless that was given headroom."""
-        promised = self._services.store.state.limits.get(self.id)
-        return (
-            promised
-            if promised and promised + HEADROOM == self.physical_max_bytes
-            else self.physical_max_bytes
-        )
+    def size_limit(self) -> SizeLimit:
+        return self._store.state.size_limit(self.id, self.physical_max_bytes, self._default_max_bytes)
 
     def limits(self, produce_version: int) -> Limits:
         max_age = int(self.settings.get("message.timestamp.before.max.ms", INT64_MAX))

@@ -1,38 +1,36 @@
 cimport cython
 
-from kremap.storage.packed cimport Partition
+from kremap.storage.cursors cimport Cursor
 from kremap.wire.fetch cimport Fetched, FetchPartition
 
 
-@cython.final
-cdef class Cursor:
+cdef class SessionCursor(Cursor):
     cdef readonly Session session
-    cdef readonly object key, lane
-    cdef public object expected
-    cdef readonly FetchPartition wanted
-    cdef readonly Partition partition
+    cdef readonly object key, log
     cdef readonly Fetched reported
 
     cpdef bint is_news(self, Fetched fetched) except -1
-    cpdef Fetched without_news(self)
+    @cython.locals(last=Fetched)
+    cpdef Fetched without_news(self, bint committed)
     cpdef wake(self)
 
 
 @cython.final
 cdef class Session:
     cdef readonly object id
-    cdef readonly dict topics, routes, stirred, others, checked
+    cdef readonly dict topics, routes, dirty, unattached, checked
+    cdef public dict barriers
     cdef public bint has_news
-    cdef readonly bint is_ending
-    cdef object _waiter, _epoch
+    cdef object _on_news, _epoch
     cdef bint _read_committed
 
+    cpdef barrier_of(self, log)
     @cython.locals(lanes=dict)
-    cpdef calm(self, Cursor cursor)
+    cpdef mark_clean(self, SessionCursor cursor)
     @cython.locals(lanes=dict)
-    cpdef put_last(self, Cursor cursor)
-    cpdef stir(self)
-    @cython.locals(cursor=Cursor, wanted=FetchPartition, listed=list, cursors=dict, its=dict)
+    cpdef put_last(self, SessionCursor cursor)
+    cpdef notify(self)
+    @cython.locals(cursor=SessionCursor, wanted=FetchPartition, listed=list, cursors=dict, its=dict)
     cpdef list report(self, dict answers, full)
-    @cython.locals(cursors=dict, wanted=FetchPartition, cursor=Cursor)
+    @cython.locals(cursors=dict, wanted=FetchPartition, cursor=SessionCursor)
     cdef _want(self, key, list rows)

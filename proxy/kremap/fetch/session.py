@@ -1,16 +1,15 @@
-"""What one connection is fetching, and which of those partitions may have news.
+"""What one connection is fetching, and which of those partitions may have news. It does no I/O.
 
 This serves as an incremental fetch session (KIP-227) for clients that ask for one. For those that don't, it
 still lasts from one Fetch to the next, so that an idle partition that is asked for again costs little.
 """
 
-import asyncio
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kremap.control.routes import Remapped, Route
-from kremap.mapping import VirtualPartition
-from kremap.storage.packed import Partition
+from kremap.storage.cursors import Cursor
+from kremap.storage.lanes import Barrier, LaneLog
 from kremap.wire import fetch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.fetch import Fetched, FetchPartition, FetchRequest
@@ -19,16 +18,12 @@ from kremap.wire.primitives import TopicKey
 Topics = list[tuple[TopicKey, list[Fetched]]]
 
 
-class Cursor:
-    """A client's place in one partition, as the client knows it."""
-
+class SessionCursor(Cursor):
     def __init__(self, session: "Session", key: TopicKey, wanted: FetchPartition) -> None:
+        super().__init__(wanted)
         self.session = session
         self.key = key
-        self.wanted = wanted
-        self.lane = VirtualPartition(wanted.partition)
-        self.partition: Partition | None = None  # if it is a lane of a remapped topic
-        self.expected = wanted.offset  # the offset that it will likely ask for next
+        self.log: LaneLog | None = None  # if it is a lane of a remapped topic
         self.reported: Fetched | None = None  # the last answer, without its records
 
     def is_news(self, fetched: Fetched) -> bool:
@@ -41,46 +36,54 @@ class Cursor:
             return True
         return last != self.reported
 
-    def without_news(self) -> Fetched:
-        return self.reported if self.reported and not self.reported.error else Fetched(self.lane)
+    def without_news(self, committed: bool) -> Fetched:
+        """The row for a response that must name it. A lane is never shown with unknown offsets."""
+        last = self.reported
+        if last is None or last.error:
+            return Fetched(self.lane, 0 if self.log is None else ErrorCode.not_leader_or_follower)
+        return Fetched(
+            self.lane, 0, last.high_watermark, last.last_stable, last.log_start, (), () if committed else None
+        )
 
     def wake(self) -> None:
-        if self.partition:
-            self.session.stirred.setdefault(self.partition, {})[self] = None
-            self.session.stir()
+        if self.log is not None:
+            self.session.dirty.setdefault(self.log, {})[self] = None
+            self.session.notify()
 
-    def attach(self, partition: Partition | None) -> None:
-        if old := self.partition:
-            old.unwatch(self.lane, self)
-            self.session.calm(self)
+    def attach(self, log: LaneLog | None) -> None:
+        if (old := self.log) is not None:
+            old.unwatch(self)
+            self.session.mark_clean(self)
             self.session.checked.pop(old, None)
-        self.partition, self.reported = partition, None
-        if partition:
-            self.session.checked.pop(partition, None)
-            self.session.others.pop(self, None)
-            partition.watch(self.lane, self)
-            self.wake()
+        self.log, self.reported = log, None
+        if log is None:
+            self.session.unattached[self] = None
         else:
-            self.session.others[self] = None
+            self.session.checked.pop(log, None)
+            self.session.unattached.pop(self, None)
+            log.watch(self)
+            self.wake()
 
 
 class Session:
-    def __init__(self) -> None:
+    """Every lane whose last answer may be out of date is in `dirty`."""
+
+    def __init__(self, on_news: Callable[[], None]) -> None:
         self.id = 0  # none has been granted
-        self.topics: dict[TopicKey, dict[int, Cursor]] = {}
+        self.topics: dict[TopicKey, dict[int, SessionCursor]] = {}
         self.routes: dict[TopicKey, Route] = {}
         # Both are ordered sets. Lanes are kept by physical partition, to be served from the same blocks.
-        self.stirred: dict[Partition, dict[Cursor, None]] = {}  # the lanes to look at, next first
-        self.others: dict[Cursor, None] = {}  # what is no lane: it passes through, or is an error
+        self.dirty: dict[LaneLog, dict[SessionCursor, None]] = {}  # next first
+        self.unattached: dict[SessionCursor, None] = {}  # pass-through partitions, and those that are errors
+        self.barriers: dict[LaneLog, Barrier] = {}
         # Where no lane asks for more than the ledger knows, with the generation in which that was seen.
-        self.checked: dict[Partition, int] = {}
-        self.has_news = False  # since the last look
-        self._waiter: asyncio.Future[None] | None = None
-        self.is_ending = False  # the connection is, so no fetch should wait
+        self.checked: dict[LaneLog, int] = {}
+        self.has_news = False  # since the last fetch pass
+        self._on_news = on_news
         self._epoch = 0
         self._read_committed = False
 
-    def cursors(self) -> Iterator[Cursor]:
+    def cursors(self) -> Iterator[SessionCursor]:
         return (cursor for cursors in self.topics.values() for cursor in cursors.values())
 
     def update(self, request: FetchRequest) -> bool:
@@ -114,46 +117,34 @@ class Session:
                 for cursor in cursors.values():
                     cursor.attach(None)
         self.routes = routes
-        for cursor in list(self.others):
+        for cursor in list(self.unattached):
             if isinstance(route := routes[cursor.key], Remapped):
-                cursor.attach(route.partition_of(cursor.lane))
+                cursor.attach(route.log_of(cursor.lane))
 
-    def calm(self, cursor: Cursor) -> None:
+    def barrier_of(self, log: LaneLog) -> Barrier | None:
+        """The log's last barrier, if that still holds."""
+        barrier = self.barriers.get(log)
+        return barrier if barrier is not None and barrier.generation == log.generation else None
+
+    def mark_clean(self, cursor: SessionCursor) -> None:
         """There is nothing to say of this lane until something wakes it."""
-        if cursor.partition and (lanes := self.stirred.get(cursor.partition)):
+        if cursor.log is not None and (lanes := self.dirty.get(cursor.log)):
             lanes.pop(cursor, None)
             if not lanes:
-                del self.stirred[cursor.partition]
+                del self.dirty[cursor.log]
 
-    def put_last(self, cursor: Cursor) -> None:
+    def put_last(self, cursor: SessionCursor) -> None:
         """It was served, so the others come first if the next response is full too."""
-        if cursor.partition and cursor in (lanes := self.stirred.get(cursor.partition, {})):
+        if cursor.log is not None and cursor in (lanes := self.dirty.get(cursor.log, {})):
             lanes[cursor] = lanes.pop(cursor)
-            self.stirred[cursor.partition] = self.stirred.pop(cursor.partition)
+            self.dirty[cursor.log] = self.dirty.pop(cursor.log)
 
-    def end(self) -> None:
-        self.is_ending = True
-        self.stir()
-
-    def stir(self) -> None:
+    def notify(self) -> None:
         if not self.has_news:
             self.has_news = True
-            self._end_wait()
+            self._on_news()
 
-    async def await_news(self, seconds: float) -> None:
-        if not self.has_news:
-            loop = asyncio.get_running_loop()
-            self._waiter, timer = loop.create_future(), loop.call_later(seconds, self._end_wait)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
-
-    def _end_wait(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def report(self, answers: dict[Cursor, Fetched], full: FetchRequest | None) -> Topics:
+    def report(self, answers: dict[SessionCursor, Fetched], full: FetchRequest | None) -> Topics:
         """The response to a `full` request names every partition, and an incremental one those with news."""
         news: dict[TopicKey, list[Fetched]] = {}
         key: TopicKey | None = None
@@ -163,12 +154,12 @@ class Session:
                     key = cursor.key
                     listed = news.setdefault(key, [])
                 listed.append(fetched)
-        named: dict[TopicKey, dict[Cursor, Fetched]] = {}
+        named: dict[TopicKey, dict[SessionCursor, Fetched]] = {}
         for key, rows in full.topics if full else ():
             cursors, its = self.topics.get(key, {}), named.setdefault(key, {})
             for wanted in rows:
                 cursor = cursors[wanted.partition]
-                its[cursor] = answers.get(cursor) or cursor.without_news()
+                its[cursor] = answers.get(cursor) or cursor.without_news(self._read_committed)
         return [*news.items(), *[(key, list(its.values())) for key, its in named.items() if its]]
 
     def clear(self) -> None:
@@ -187,17 +178,17 @@ class Session:
         for wanted in rows:
             cursor = cursors.get(wanted.partition)
             if cursor is None:
-                cursor = cursors[wanted.partition] = Cursor(self, key, wanted)
-                self.others[cursor] = None
+                cursor = cursors[wanted.partition] = SessionCursor(self, key, wanted)
+                self.unattached[cursor] = None
             elif cursor.wanted != wanted:
                 cursor.wanted, cursor.expected = wanted, wanted.offset
-                if cursor.partition:
-                    self.checked.pop(cursor.partition, None)
+                if cursor.log is not None:
+                    self.checked.pop(cursor.log, None)
                 cursor.wake()
 
     def _drop(self, key: TopicKey, index: int) -> None:
         if cursor := self.topics.get(key, {}).pop(index, None):
             cursor.attach(None)
-            del self.others[cursor]
+            del self.unattached[cursor]
             if not self.topics[key]:
                 del self.topics[key]

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kremap.control.registry import OffsetsJournal
+from kremap.groups.offsets import OffsetsJournal
 from kremap.log.commits import Commit, Slot, commit_record
 from kremap.log.producers import sequence_after
 from kremap.upstream import coordinators, requests

@@ -5,25 +5,26 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from uuid import UUID
 
-from kremap.access.gate import Gate
+from kremap.access.rights import Rights
+from kremap.access.view import View
 from kremap.auth.login import Login
 from kremap.backend import Backend
 from kremap.config import Address
 from kremap.control.routes import PassThrough, Remapped, Route
-from kremap.fetch.session import Session
+from kremap.fetch.fetcher import Fetcher
+from kremap.groups.offsets import FENCE_SECONDS
 from kremap.handlers.addresses import Addresses
 from kremap.handlers.routing import Caller
+from kremap.log.commits import Commits, Slot
 from kremap.log.stalls import Stalls
 from kremap.produce.pauses import Pauses
 from kremap.produce.writer import Writer
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
 from kremap.upstream.connection import Connection
-from kremap.upstream.tasks import now
 from kremap.wire.errors import error_name, is_retriable
 from kremap.wire.frames import Request
 from kremap.wire.hints import Endpoint
-from kremap.wire.primitives import TopicKey
 
 
 class Member(NamedTuple):
@@ -54,61 +55,34 @@ class Client:
         self.upstream = upstream
         self.login = login
         self.peer = peer
-        self.gate = Gate(upstream, backend.cluster)
+        self.view = View(backend.catalog, backend.store, upstream)
+        self.routes = self.view.routes
+        self.rights = Rights(upstream)
         stalls = Stalls()
-        self.writer = Writer(self.gate, backend.cache, stalls)
+        self.writer = Writer(backend.cluster, upstream, self.rights, backend.cache, stalls)
         self.pauses = Pauses(backend.cluster, stalls)
-        self.session = Session()
+        self.fetcher = Fetcher(backend.cluster, upstream, self.view, self.rights, backend.cache)
         self.members: dict[tuple[str, str], Member] = {}  # by group and member id
         self.shared_topics: set[PassThrough] = set()  # in its share session on the broker
         self._addresses = addresses
         self._local = local
-        self._routes: dict[TopicKey, PassThrough | Remapped] = {}
 
     def close(self) -> None:
         self.writer.close()
-        self.session.clear()
+        self.fetcher.session.clear()
         self.upstream.close()
 
     def in_time(self) -> asyncio.Timeout:
         return asyncio.timeout(self.backend.config.kafka.request_timeout_ms / 1000)
 
-    async def routes(self, keys: Iterable[TopicKey]) -> dict[TopicKey, Route]:
-        """A connection's first use of a topic looks it up afresh, behind a barrier on the state topic."""
-        wanted, age = list(keys), now() - self.backend.store.known_at
-        for key in wanted:
-            if (known := self._routes.get(key)) and age > known.trusted_seconds:  # its lease is running out
-                async with self.in_time():
-                    await self.backend.store.barrier()
-                break
-        routes: dict[TopicKey, Route] = {}
-        names, ids = set(), set()
-        for key in wanted:
-            if (known := self._routes.get(key)) and known.is_current:
-                routes[key] = known
-            elif isinstance(key, UUID):
-                ids.add(key)
-            else:
-                names.add(key)
-        if names or ids:
-            catalog = self.backend.catalog
-            async with self.in_time():
-                if names:
-                    routes |= {
-                        name: found.route
-                        for name, found in (await catalog.find(names, self.upstream)).items()
-                    }
-                if ids:
-                    routes |= {
-                        key: found.route
-                        for key, found in (await catalog.find_ids(ids, self.upstream)).items()
-                    }
-            self._routes = {
-                key: route
-                for key, route in (self._routes | routes).items()
-                if isinstance(route, PassThrough | Remapped) and route.is_current
-            }
-        return routes
+    async def read_offsets(self, group: str) -> Commits:
+        async with self.in_time():
+            return await self.backend.offsets.read(group)
+
+    async def remove_offsets(self, group: str, slots: Iterable[Slot], asked_at: float) -> None:
+        """`asked_at` is when the broker was asked whether they may go."""
+        async with self.in_time():
+            await self.backend.offsets.write(group, dict.fromkeys(slots), not_after=asked_at + FENCE_SECONDS)
 
     async def advertise(self, broker_ids: Iterable[int]) -> dict[int, Address]:
         async with self.in_time():
@@ -132,9 +106,7 @@ class Client:
     ) -> None:
         """Counts and logs an error that the proxy itself answers."""
         metrics.request_errors.labels(request.api.label, error_name(error)).inc()
-        physical = (
-            route.partition_of(partition) if isinstance(route, Remapped) and partition is not None else None
-        )
+        physical = route.log_of(partition) if isinstance(route, Remapped) and partition is not None else None
         (log.debug if is_retriable(error) else log.warning)(
             "answered with an error",
             error=error_name(error),

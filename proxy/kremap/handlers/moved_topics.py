@@ -10,6 +10,7 @@ from uuid import UUID
 
 from kremap.control.routes import Refusal
 from kremap.handlers.client import Client, Member
+from kremap.handlers.patterns import as_written
 from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
@@ -63,7 +64,7 @@ async def subscription_of(client: Client, group: str, member_id: str) -> tuple[l
     for member in (await describe_group(client, group)).members:
         if member.member_id == member_id:
             topics = dict.fromkeys(names.get(name, name) for name in member.subscribed_topic_names)
-            return list(topics), member.subscribed_topic_regex or None
+            return list(topics), as_written(member.subscribed_topic_regex or "") or None
     return None, None
 
 

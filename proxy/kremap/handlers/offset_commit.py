@@ -8,12 +8,14 @@ membership and generation. It also keeps the real group alive under the broker's
 from time import time
 from typing import NamedTuple
 
+from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.control.leases import Lease
 from kremap.control.routes import PassThrough, Refusal, Remapped
+from kremap.groups.offsets import FENCE_SECONDS
 from kremap.groups.transactional_commit import Transaction, commit_in_transaction
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
-from kremap.handlers.rows import NO_SUCH_PARTITION, Shape, physical_index
+from kremap.handlers.rows import Shape, physical_index
 from kremap.log.commits import Commit, Slot
 from kremap.mapping import VirtualPartition
 from kremap.produce.pauses import is_paused
@@ -26,8 +28,6 @@ from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey
 
-# A member that was fenced since may have a successor, whose commit this one must not overwrite.
-_FENCE_SECONDS = 2
 _TRANSACTION_SECONDS = 5  # here a second fence follows the write
 _FIRST_WITH_IMPLICIT_ADD = 5
 _SHAPE = Shape()
@@ -168,7 +168,7 @@ async def _commit(call: Call) -> Message:
             async with call.client.in_time():
                 offsets = call.client.backend.offsets
                 await offsets.write(
-                    call.message.group_id, commit.commits, not_after=commit.fenced_at + _FENCE_SECONDS
+                    call.message.group_id, commit.commits, not_after=commit.fenced_at + FENCE_SECONDS
                 )
         except CLUSTER_FAULTS as fault:
             commit.fail(fault)

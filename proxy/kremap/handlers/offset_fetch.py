@@ -1,15 +1,14 @@
-"""OffsetFetch, and the APIs that remove a group's offsets: OffsetDelete and DeleteGroups."""
+"""OffsetFetch."""
 
 from functools import partial
 from typing import Any
 
+from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
-from kremap.handlers.rows import Shape, physical_index, routes_of_stored, translate_rows
+from kremap.handlers.rows import Shape, routes_of_stored
 from kremap.log.commits import Commits, Slot
-from kremap.mapping import VirtualPartition
-from kremap.upstream import coordinators
 from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import CLUSTER_FAULTS
 from kremap.wire.api import Api
@@ -34,9 +33,9 @@ async def offset_fetch(call: Call) -> Message:
 async def _fetch_group(call: Call, group: Message) -> Message:
     routes = await call.client.routes(map(_ASKS.key_of, group.topics or ()))
     wanted = {_ASKS.key_of(topic): topic.partition_indexes for topic in group.topics or ()}
-    # One physical partition of a remapped topic is enough for the broker to check the client's rights.
+    # A partition that doesn't exist has no pending fence, so the broker just says whether the client may ask.
     topics = [
-        _ASKS.topic(route.stored_key(key), [0])
+        _ASKS.topic(route.stored_key(key), [NO_SUCH_PARTITION])
         if isinstance(route, Remapped)
         else _ASKS.topic(key, wanted[key])
         for key, route in routes.items()
@@ -55,7 +54,7 @@ async def _fetch_group(call: Call, group: Message) -> Message:
             return revise(real, topics=await _all_topics(call, group.group_id, real))
         answered = {_ANSWERS.key_of(topic): topic for topic in real.topics}
         has_lanes = any(isinstance(route, Remapped) for route in routes.values())
-        commits = await _read(call, group.group_id) if has_lanes else Commits()
+        commits = await call.client.read_offsets(group.group_id) if has_lanes else Commits()
     except CLUSTER_FAULTS as fault:
         error: int = ErrorCode.coordinator_load_in_progress
         call.client.report(call.request, error, str(fault))
@@ -72,11 +71,8 @@ async def _fetch_group(call: Call, group: Message) -> Message:
             if isinstance(route, Refusal)
             else answered[route.stored_key(key)].partitions[0].error_code
         )
-        # A broker gives no error for a topic that doesn't exist. A pending fence says nothing of a lane.
-        error = (
-            0 if error in (ErrorCode.unknown_topic_or_partition, ErrorCode.unstable_offset_commit) else error
-        )
         if isinstance(route, Refusal) or error:
+            error = 0 if error == ErrorCode.unknown_topic_or_partition else error  # as a broker answers
             results.append(_ANSWERS.topic(key, (_no_offset(index, error) for index in wanted[key])))
         else:
             results.append(
@@ -98,13 +94,12 @@ async def _all_topics(call: Call, group: str, real: Message) -> list[Message]:
         for key, topic in zip(keys, real.topics, strict=True)
         if isinstance(routes.get(key), PassThrough)
     ]
-    commits = await _read(call, group)
+    commits = await call.client.read_offsets(group)
     slots = grouped((slot[0], slot) for slot in sorted(commits.groups.get(group, ())))
     names = {
         each.name for topic_id in slots if (each := client.backend.store.state.registrations.get(topic_id))
     }
-    async with client.in_time():  # afresh, as the client may have lost the right to see one
-        found = await client.backend.catalog.find(names, client.upstream)
+    found = await client.view.find(names)  # afresh, as the client may have lost the right to see one
     for route, _ in found.values():
         if isinstance(route, Remapped) and route.id in slots:
             key: TopicKey = route.id if by_id else route.name
@@ -112,11 +107,6 @@ async def _all_topics(call: Call, group: str, real: Message) -> list[Message]:
                 _ANSWERS.topic(key, (_offset(call, commits, group, slot) for slot in slots[route.id]))
             )
     return results
-
-
-async def _read(call: Call, group: str) -> Commits:
-    async with call.client.in_time():
-        return await call.client.backend.offsets.read(group)
 
 
 def _offset(call: Call, commits: Commits, group: str, slot: Slot) -> Message:
@@ -129,50 +119,3 @@ def _offset(call: Call, commits: Commits, group: str, slot: Slot) -> Message:
 
 def _no_offset(index: int, error: int) -> Message:
     return {"partition_index": index, "committed_offset": -1, "metadata": "", "error_code": error}
-
-
-@translates(Api.OFFSET_DELETE, "The real group decides, and the lanes' offsets are removed.")
-async def offset_delete(call: Call) -> Message:
-    group = call.message.group_id
-    deleted: dict[Remapped, list[VirtualPartition]] = {}
-
-    def note(topic: Remapped, lane: int, row: Message) -> Message:
-        if not row.error_code:
-            deleted.setdefault(topic, []).append(VirtualPartition(lane))
-        return row
-
-    response = await translate_rows(call, Shape(), Shape(), for_lane=note)
-    for topic, lanes in deleted.items():
-        kept = {
-            lane
-            for topic_id, lane in (await _read(call, group)).groups.get(group, ())
-            if topic_id == topic.id
-        }
-        # The fence went with them, and the lanes that stay need one to keep the real group alive.
-        shared = {physical_index(topic, lane) for lane in lanes} & {
-            physical_index(topic, lane) for lane in kept - {*lanes}
-        }
-        if shared:
-            fences = dict.fromkeys(shared, coordinators.FENCE_OFFSET)
-            await coordinators.commit_as_outsider(call.client.upstream, group, topic.stored_name, fences)
-        await _remove(call, group, [(topic.id, lane) for lane in lanes])
-    return response
-
-
-@translates(Api.DELETE_GROUPS, "Also removes the group's offsets in remapped topics.")
-async def delete_groups(call: Call) -> Message:
-    response = await call.forward()
-    for result in response.results:
-        # A group that is not found may be one whose deletion was cut short before this point.
-        if result.error_code in (ErrorCode.none, ErrorCode.group_id_not_found):
-            await _remove(
-                call,
-                result.group_id,
-                list((await _read(call, result.group_id)).groups.get(result.group_id, ())),
-            )
-    return response
-
-
-async def _remove(call: Call, group: str, slots: list[Slot]) -> None:
-    async with call.client.in_time():
-        await call.client.backend.offsets.write(group, dict.fromkeys(slots))

@@ -6,13 +6,14 @@ straight on. Departures from Kafka: `acks=1` waits for replication, and a batch 
 
 import asyncio
 from collections.abc import Sequence
+from time import time
 
 from kremap.control.leases import Lease
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Body, Pending, translates_frames
 from kremap.handlers.rows import protected
-from kremap.produce.queues import Submission
+from kremap.produce.submission import Submission
 from kremap.telemetry import metrics
 from kremap.upstream.tasks import now
 from kremap.wire import produce
@@ -44,7 +45,7 @@ async def handle_produce(client: Client, request: Request) -> Pending:
     # The broker ignores the timeout unless acks=all, so clients may send any.
     timeout_ms = asked.timeout_ms if asked.acks == -1 else client.backend.config.kafka.request_timeout_ms
     deadline = now() + max(timeout_ms, _SHORTEST_TIMEOUT_MS) / 1000
-    submission = Submission(deadline, request.version, asked.transactional_id)
+    submission = Submission(deadline, request.version, asked.transactional_id, int(time() * 1000))
     answers: Answers = []
     relayed = []
     for key, partitions in asked.topics:
@@ -58,9 +59,8 @@ async def handle_produce(client: Client, request: Request) -> Pending:
         else:
             answers.append((key, submission.admit(route, partitions)))
 
-    if submission.writes:
-        metrics.partitions_remapped.value += len(submission.writes)
-        client.writer.submit(submission)
+    written = client.writer.submit(submission) if submission.writes else None
+    metrics.partitions_remapped.value += len(submission.writes)
     relay = None
     if relayed:
         body = (
@@ -69,7 +69,7 @@ async def handle_produce(client: Client, request: Request) -> Pending:
             else [request.body]
         )
         relay = _relay(client, request.version, asked.acks, body)
-    response = _respond(client, request, asked.acks, routes, answers, submission, relay, lease)
+    response = _respond(client, request, asked.acks, routes, answers, submission, written, relay, lease)
     return Pending(response, batches=sum([len(partitions) for _, partitions in asked.topics]))
 
 
@@ -95,11 +95,12 @@ async def _respond(
     routes: dict[TopicKey, Route],
     topics: Answers,
     submission: Submission,
+    written: asyncio.Future[None] | None,
     relay: asyncio.Future[memoryview] | None,
     lease: Lease,
 ) -> Body | None:
-    if submission.writes:
-        await submission.done
+    if written:
+        await written
         metrics.offsets_translated.value += len(submission.writes)
     failed = [(key, outcome) for key, outcomes in topics for outcome in outcomes if outcome.error]
     for key, outcome in failed:

@@ -7,6 +7,7 @@ the rest: it asks the broker about physical partitions, and hands each answer to
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.config.rules import OWN_TOPICS
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
@@ -15,9 +16,6 @@ from kremap.upstream.cluster import NO_ID
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey
-
-# Stands for a virtual partition that doesn't exist, so that the broker gives the answer that it has for one.
-NO_SUCH_PARTITION = 2**31 - 1
 
 
 class Shape(NamedTuple):
@@ -48,8 +46,9 @@ class Shape(NamedTuple):
 
 
 def physical_index(topic: Remapped, lane: int) -> int:
-    partition = topic.partition_of(lane)
-    return partition.place.partition if partition else NO_SUCH_PARTITION
+    """A lane that doesn't exist gets a partition that doesn't, so that the broker gives its own answer."""
+    log = topic.log_of(lane)
+    return log.place.partition if log else NO_SUCH_PARTITION
 
 
 def protected(route: Route) -> Route:
@@ -80,6 +79,7 @@ async def translate_rows(
     *,
     refusal: Refusal | None = None,
     for_lane: ForLane | None = None,
+    index_of: Callable[[Remapped, int], int] = physical_index,
 ) -> Message:
     """With a `refusal`, that is the answer for remapped topics, and for the proxy's own."""
     topics = getattr(call.message, asks.topics)
@@ -98,7 +98,7 @@ async def translate_rows(
         if isinstance(route, PassThrough):
             forwarded.append(topic)
         elif isinstance(route, Remapped) and refusal is None:
-            physical = {physical_index(route, lane): row for lane, row in rows.items()}
+            physical = {index_of(route, lane): row for lane, row in rows.items()}
             forwarded.append(
                 asks.topic(
                     route.stored_key(key), (asks.renumbered(physical[each], each) for each in physical)
@@ -117,7 +117,7 @@ async def translate_rows(
             results.append(topic)
             continue
         (route, key, lanes), rows = remapped[answers.key_of(topic)], answers.rows_of(topic)
-        found = ((lane, rows[index]) for lane in lanes if (index := physical_index(route, lane)) in rows)
+        found = ((lane, rows[index]) for lane in lanes if (index := index_of(route, lane)) in rows)
         results.append(
             answers.topic(
                 key,
@@ -143,7 +143,7 @@ async def all_lanes(
             lanes = sorted(
                 (lane, index)
                 for index in rows
-                if index < len(route.partitions)
+                if index < len(route.logs)
                 for lane in route.remapper.lanes(index)
             )
             shown = (

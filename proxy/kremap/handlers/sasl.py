@@ -2,7 +2,7 @@
 
 import asyncio
 
-from kremap.auth.login import Exchange, Reply
+from kremap.auth.exchange import Exchange, Reply
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
 from kremap.telemetry import metrics

@@ -1,6 +1,7 @@
 """Share groups (KIP-932). They work on topics that pass through, and are refused on remapped ones."""
 
 from kremap.control.routes import PassThrough, Refusal, Remapped
+from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, translate_rows
 from kremap.wire.api import Api
@@ -32,17 +33,22 @@ async def share_group_heartbeat(call: Call) -> Message:
 @translates(Api.SHARE_ACKNOWLEDGE, f"{_NOTE} Leader hints have the proxy's addresses.", treatment="guarded")
 async def share_fetch(call: Call) -> Message:
     client = call.client
-    if not all(topic.is_current for topic in client.shared_topics):
-        # Closing the connection ends the broker's session, which would go on serving the topic raw.
-        raise KafkaError(ErrorCode.share_session_not_found, "a topic of the share session has changed")
+    _require_unchanged(client)
     routes = await client.routes(map(Shape().key_of, call.message.topics))
     client.shared_topics.update(route for route in routes.values() if isinstance(route, PassThrough))
     response = await translate_rows(call, Shape(), Shape("responses"), refusal=_REFUSAL)
+    _require_unchanged(client)  # the request may have waited
     client.backend.cluster.learn_brokers(
         (row.node_id, row.host, row.port, row.rack) for row in response["node_endpoints"]
     )
     endpoints = await client.endpoints(row.node_id for row in response["node_endpoints"])
     return revise(response, node_endpoints=[endpoint._asdict() for endpoint in endpoints])
+
+
+def _require_unchanged(client: Client) -> None:
+    """Closing the connection ends the broker's session, which would go on serving a topic raw."""
+    if not all(topic.is_current for topic in client.shared_topics):
+        raise KafkaError(ErrorCode.share_session_not_found, "a topic of the share session has changed")
 
 
 @translates(Api.ALTER_SHARE_GROUP_OFFSETS, _NOTE, treatment="guarded")

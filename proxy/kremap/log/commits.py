@@ -11,7 +11,8 @@ from crc32c import crc32c
 
 from kremap.log.fields import Int64
 from kremap.log.registration import id_from_text, id_to_text
-from kremap.log.state import Record, parse, to_json
+from kremap.log.saved import Record
+from kremap.log.state import parse, to_json
 from kremap.mapping import VirtualPartition
 
 # Part of the format: partitions that someone adds to the topic stay unused.

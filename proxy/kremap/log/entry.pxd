@@ -10,6 +10,7 @@ cdef class Key:
 
 
 cpdef new_unique()
+cpdef entry_timestamp(batch_timestamp, now_ms)
 cpdef bytes encode_key(kind, partition, unique, skip=*, floor=*)
 cpdef bint is_entry(key) except -1
 @cython.locals(key=bytes)

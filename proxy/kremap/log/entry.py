@@ -8,6 +8,7 @@ so whatever changes an offset needs a new version or a new kind.
 """
 
 import itertools
+import os
 import secrets
 from dataclasses import dataclass
 from enum import IntEnum
@@ -20,7 +21,7 @@ import msgpack
 
 from kremap.log.registration import Registration
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
-from kremap.wire.batch import HEADER_BYTES
+from kremap.wire.batch import HEADER_BYTES, NewRecord
 from kremap.wire.primitives import INT64_MAX, Buffer
 
 MAGIC = b"\x89KREMAP\n"
@@ -35,8 +36,6 @@ _REMEMBERED_MAPPINGS = 256
 # The most that a record adds to the batch in it: lengths, deltas and a key with no optional fields.
 ENTRY_OVERHEAD = 24 + _KEY.size
 LONE_ENTRY_OVERHEAD = HEADER_BYTES + 14 + _KEY.size
-
-_uniques = itertools.count(secrets.randbits(63))
 
 # The next offset of each virtual partition. One that is absent is at 0.
 Counters = dict[VirtualPartition, VirtualOffset]
@@ -77,13 +76,30 @@ class Waypoint(NamedTuple):
     registration: Registration
     partition: int
     checkpoint: Checkpoint
+    # Only in a reset that skips deleted records: the last counters known. Readers from there on may go on.
+    skipped_from: Counters | None = None
 
     def is_for(self, topic_id: UUID, partition: int) -> bool:
         return self.registration.topic_id == topic_id and self.partition == partition
 
 
+def _seed_uniques() -> None:
+    global _uniques
+    _uniques = itertools.count(secrets.randbits(63))
+
+
+_uniques = itertools.count(secrets.randbits(63))
+os.register_at_fork(after_in_child=_seed_uniques)
+
+
 def new_unique() -> int:
+    """A number that no other entry has, whichever process wrote it: the read-back knows an entry by it."""
     return next(_uniques)
+
+
+def entry_timestamp(batch_timestamp: int, now_ms: int) -> int:
+    """Kafka keeps a record with no timestamp by when it was written. A neighbour's age must not expire it."""
+    return batch_timestamp if batch_timestamp >= 0 else now_ms
 
 
 def encode_key(kind: Kind, partition: int, unique: int, skip: int = 0, floor: int = 0) -> bytes:
@@ -127,7 +143,14 @@ def encode_waypoint(waypoint: Waypoint) -> bytes:
         "position": waypoint.checkpoint.position,
         "counters": waypoint.checkpoint.counters,
     }
+    if waypoint.skipped_from:
+        fields["skipped_from"] = waypoint.skipped_from
     return bytes(msgpack.packb(fields))
+
+
+def waypoint_entry(waypoint: Waypoint, lane: int, timestamp: int, kind: Kind = Kind.WAYPOINT) -> NewRecord:
+    """`lane` is the physical partition's first."""
+    return NewRecord(timestamp, encode_key(kind, lane, new_unique()), encode_waypoint(waypoint))
 
 
 def decode_waypoint(value: memoryview | None) -> Waypoint | None:
@@ -135,10 +158,13 @@ def decode_waypoint(value: memoryview | None) -> Waypoint | None:
     try:
         fields = msgpack.unpackb(value, strict_map_key=False)
         checkpoint = Checkpoint(fields["position"], fields["counters"])
-        for number in (checkpoint.position, *checkpoint.counters, *checkpoint.counters.values()):
+        skipped_from = fields.get("skipped_from")
+        numbers = [checkpoint.position, *checkpoint.counters, *checkpoint.counters.values()]
+        for number in [*numbers, *skipped_from, *skipped_from.values()] if skipped_from else numbers:
             if not isinstance(number, int) or not 0 <= number <= INT64_MAX:
                 return None
-        return Waypoint(_registration(msgpack.packb(fields["mapping"])), fields["partition"], checkpoint)
+        registration = _registration(msgpack.packb(fields["mapping"]))
+        return Waypoint(registration, fields["partition"], checkpoint, skipped_from or None)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 

@@ -11,13 +11,13 @@ cdef long long ENTRY_OVERHEAD, HEADER_BYTES, TRANSACTIONAL
 @cython.final
 @cython.no_gc
 cdef class Verdict:
-    cdef public object error, offset, timestamp, message
+    cdef public object error, offset, timestamp, message, log_start
 
 
 @cython.final
 @cython.no_gc
 cdef class Write:
-    cdef public object topic, lane, batch
+    cdef public object topic, lane, batch, timestamp
     cdef readonly Py_ssize_t size
     cdef public Header header
     cdef public bint starts_at_zero, after_barrier, alone

@@ -26,21 +26,27 @@ _DATA = entry.Kind.DATA
 
 @dataclass
 class Verdict:
+    """What a client is told of one batch."""
+
     error: int = 0
     offset: int = -1
     timestamp: int = -1
     message: str | None = None
+    log_start: int = -1
 
 
 class Write:
     """A client's batch, valid, on its way into the log."""
 
-    def __init__(self, topic: str, lane: VirtualPartition, batch: memoryview, header: Header) -> None:
+    def __init__(
+        self, topic: str, lane: VirtualPartition, batch: memoryview, header: Header, now_ms: int
+    ) -> None:
         self.topic = topic
         self.lane = lane
         self.batch = batch
         self.size = ENTRY_OVERHEAD + len(batch)  # as an entry, at most
         self.header = header
+        self.timestamp = entry.entry_timestamp(header.max_timestamp, now_ms)
         self.starts_at_zero = False  # its transaction protocol begins every epoch at sequence 0
         self.after_barrier = False  # a barrier began after it arrived, and has passed
         self.alone = False  # the broker refused a physical batch that it shared
@@ -48,7 +54,7 @@ class Write:
 
     def as_entry(self) -> NewRecord:
         key = entry.encode_key(_DATA, self.lane, self.unique)
-        return NewRecord(self.header.max_timestamp, key, self.batch)
+        return NewRecord(self.timestamp, key, self.batch)
 
 
 class Plan:

@@ -22,7 +22,7 @@ cdef class Ledger:
     cdef public object scope, position
     cdef public dict counters
     cdef public object leader_epoch
-    cdef public dict producers, transactions, floors
+    cdef public dict producers, transactions, floors, skipped
     cdef public object reset_at, malformed
     cdef public bint is_replay
 

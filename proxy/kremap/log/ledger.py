@@ -116,6 +116,12 @@ Event = Placed | Passed | Reset | Aborted
 
 @dataclass
 class Ledger:
+    """All that follows from a physical partition's records before `position`.
+
+    Two ledgers at one position have the same counters, wherever they started. They may differ in which idle
+    producers they have forgotten, but a producer that is there is whole.
+    """
+
     scope: Scope
     position: PhysicalOffset  # of the next record
     counters: Counters = field(default_factory=dict)
@@ -128,6 +134,8 @@ class Ledger:
     malformed: int = 0  # entries that took no offset
     # It only places old batches again. It ignores producers and waypoints, and copies no writable batch.
     is_replay: bool = False
+    # By lane, the first offset and the end of what the last reset skipped because it was deleted uncounted.
+    skipped: dict[VirtualPartition, tuple[int, int]] = field(default_factory=dict)
 
     @classmethod
     def at(cls, scope: Scope, checkpoint: Checkpoint, *, reset_at: int = -1) -> "Ledger":
@@ -300,6 +308,8 @@ class Ledger:
             self.malformed += 1
         elif key.kind == Kind.RESET:
             self.counters, self.reset_at = dict(waypoint.checkpoint.counters), position
+            skipped_from = waypoint.skipped_from or {}
+            self.skipped = {lane: (first, self.counters.get(lane, 0)) for lane, first in skipped_from.items()}
             events.append(Reset(Checkpoint(PhysicalOffset(position), waypoint.checkpoint.counters)))
         elif self.reset_at < waypoint.checkpoint.position <= position:
             events.append(Passed(waypoint.checkpoint))

@@ -13,9 +13,6 @@ from kremap.mapping import MIN_OFFSET_RANGE, PartitionRemapper, Strategy
 # A rollback goes through the first three again, as `returning`, and ends in `retired`.
 Phase = Literal["copying", "draining", "frozen", "live", "retired"]
 
-# Added to a topic's `max.message.bytes`, so that a batch of the full size still fits once wrapped.
-HEADROOM = 1024
-
 # Part of the format: how long after a barrier a replica may acknowledge, and so how long a migration waits.
 LONG_LEASE_SECONDS = 10.0
 SHORT_LEASE_SECONDS = 1.5  # for a topic that it knows to be migrating

@@ -1,4 +1,4 @@
-"""Snapshots: a ledger's state as one record of the state topic.
+"""Snapshots: a ledger's state, as bytes for the state topic.
 
     version (1) | position (8) | zstd of a MessagePack map
 
@@ -6,6 +6,7 @@ The position is outside the compression, so that comparing it with a ledger's co
 """
 
 from struct import Struct
+from typing import Any
 
 import cramjam
 import msgpack
@@ -15,36 +16,47 @@ from kremap.log.ledger import Halt, Ledger, Scope
 from kremap.log.producers import Producer
 
 FORMAT_VERSION = 1
-MAX_BYTES = 256 * 1024
 
 _HEAD = Struct(">Bq")
+_LAST_POSITION = 3  # in a producer's row
 
 
 def encode_snapshot(ledger: Ledger) -> bytes:
-    """The longest idle producers are left out until it fits: they must never keep the counters unsaved."""
-    idle_first = sorted(ledger.producers.items(), key=lambda item: item[1].last_position)
-    busy = [item for item in idle_first if item[0] in ledger.transactions]
-    others = [item for item in idle_first if item[0] not in ledger.transactions]
-    while len(snapshot := _encode(ledger, busy + others)) > MAX_BYTES and others:
-        others = others[len(others) // 2 + 1 :]
-    return snapshot
-
-
-def _encode(ledger: Ledger, producers: list[tuple[int, Producer]]) -> bytes:
+    """The whole ledger, however large. `log.saved` cuts it into records."""
     fields = {
         "counters": ledger.counters,
         "leader_epoch": ledger.leader_epoch,
         "producers": {
             producer_id: (producer.epoch, producer.next_sequence, producer.lanes, producer.last_position)
-            for producer_id, producer in producers
+            for producer_id, producer in ledger.producers.items()
         },
         "transactions": [(producer_id, *began) for producer_id, began in ledger.transactions.items()],
         "floors": ledger.floors,
         "reset_at": ledger.reset_at,
     }
-    return _HEAD.pack(FORMAT_VERSION, ledger.position) + bytes(
-        cramjam.zstd.compress(msgpack.packb(fields), 1)
-    )
+    return _pack(ledger.position, fields | ({"skipped": ledger.skipped} if ledger.skipped else {}))
+
+
+def abridged(snapshot: bytes, max_bytes: int) -> bytes:
+    """Without the longest idle producers, as far as that makes it fit. Those in a transaction stay."""
+    position, fields = snapshot_position(snapshot), _unpack(snapshot)
+    producers, in_transaction = fields["producers"], {row[0] for row in fields["transactions"]}
+    kept = sorted(producers.keys() - in_transaction, key=lambda each: -producers[each][_LAST_POSITION])
+    while len(snapshot) > max_bytes and kept:
+        kept = kept[: int(0.9 * len(kept) * max_bytes / len(snapshot))]
+        fields["producers"] = {
+            each: producers[each] for each in (*in_transaction, *kept) if each in producers
+        }
+        snapshot = _pack(position, fields)
+    return snapshot
+
+
+def _pack(position: int, fields: dict[str, Any]) -> bytes:
+    return _HEAD.pack(FORMAT_VERSION, position) + bytes(cramjam.zstd.compress(msgpack.packb(fields), 1))
+
+
+def _unpack(snapshot: bytes) -> Any:
+    return msgpack.unpackb(bytes(cramjam.zstd.decompress(snapshot[_HEAD.size :])), strict_map_key=False)
 
 
 def snapshot_position(snapshot: bytes | None) -> int:
@@ -56,7 +68,7 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
     if snapshot[0] != FORMAT_VERSION:
         raise Halt("unknown_format", f"its snapshot has the format version {snapshot[0]}; upgrade kremap")
     try:
-        fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(snapshot[_HEAD.size :])), strict_map_key=False)
+        fields = _unpack(snapshot)
         return Ledger(
             scope,
             position=_HEAD.unpack_from(snapshot)[1],
@@ -68,6 +80,7 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
             transactions={row[0]: Checkpoint(*row[1:3]) for row in fields["transactions"]},
             floors=fields["floors"],
             reset_at=fields["reset_at"],
+            skipped={lane: (first, end) for lane, (first, end) in fields.get("skipped", {}).items()},
         )
     except (cramjam.DecompressionError, ValueError, LookupError, TypeError, AttributeError):
         return None

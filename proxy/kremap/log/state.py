@@ -10,13 +10,14 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from kremap.log.fields import Int64, checked
+from kremap.log.headroom import SizeLimit
 from kremap.log.registration import Registration, id_from_text, id_to_text
+from kremap.log.saved import Owner, Parts, Record, records_of, snapshot_record
+from kremap.log.snapshot import snapshot_position
 
 T = TypeVar("T")
 
 FORMAT_VERSION = 1
-
-Record = tuple[bytes, bytes | None]
 
 # Both of the proxy's topics are compacted. The rest keeps them short to read, where a vendor allows it.
 REQUIRED_SETTINGS = {"cleanup.policy": "compact"}
@@ -54,6 +55,11 @@ class Intent(NamedTuple):
     physical_partitions: Int64
     time_ms: Int64
 
+    @property
+    def passes_through(self) -> bool:
+        """Then it stays, and keeps a pattern from registering the topic for as long as that is empty."""
+        return self.virtual_partitions == self.physical_partitions
+
 
 def intent_record(physical_topic: str, intent: Intent | None) -> Record:
     return f"intent/{physical_topic}".encode(), intent and to_json(intent._asdict())
@@ -69,13 +75,10 @@ def heartbeat_record(group: str, replica_id: str, heartbeat: Heartbeat | None) -
     return f"replica/{replica_id}/{group}".encode(), heartbeat and to_json(heartbeat._asdict())
 
 
-def limit_record(topic_id: UUID, max_message_bytes: int) -> Record:
-    """The `max.message.bytes` that clients were promised; the broker's own has headroom on top."""
-    return f"limit/{id_to_text(topic_id)}".encode(), to_json({"max_message_bytes": max_message_bytes})
-
-
-def snapshot_record(topic_id: UUID, partition: int, snapshot: bytes | None) -> Record:
-    return f"snapshot/{id_to_text(topic_id)}/{partition}".encode(), snapshot
+def limit_record(topic_id: UUID, max_message_bytes: int, *, inherited: bool = False) -> Record:
+    """The `max.message.bytes` that clients have; see `log.headroom`."""
+    fields = {"max_message_bytes": max_message_bytes} | ({"inherited": True} if inherited else {})
+    return f"limit/{id_to_text(topic_id)}".encode(), to_json(fields)
 
 
 def cutover_record(topic_id: UUID, ends: list[int]) -> Record:
@@ -90,6 +93,7 @@ def ports_record(first_distance: int, distances: dict[int, int]) -> Record:
 
 class _Limit(NamedTuple):
     max_message_bytes: Int64
+    inherited: bool = False
 
 
 class _Cutover(NamedTuple):
@@ -109,9 +113,11 @@ class State:
         self.intents: dict[str, Intent] = {}  # by the broker's name for the topic
         self.heartbeats: dict[tuple[str, str], Heartbeat] = {}  # by routing group and replica
         self.limits: dict[UUID, int] = {}
-        self.snapshots: dict[tuple[UUID, int], bytes] = {}
+        self.inherited_limits: dict[UUID, bool] = {}  # true where nobody set the limit on the topic
+        self.snapshots: dict[Owner, bytes] = {}
         self.cutovers: dict[UUID, list[int]] = {}
         self.ports: dict[int, dict[int, int]] = {}
+        self._parts: dict[Owner, Parts] = {}
         self._mapping_keys: dict[UUID, set[bytes]] = {}
 
     def apply(self, key: bytes, value: bytes | None) -> UUID | None:
@@ -128,8 +134,13 @@ class State:
                 case ["limit", topic_id]:
                     limit = parse(_Limit, value)
                     _store(self.limits, id_from_text(topic_id), limit and limit.max_message_bytes)
+                    _store(self.inherited_limits, id_from_text(topic_id), limit and limit.inherited)
                 case ["snapshot", topic_id, partition]:
                     _store(self.snapshots, (id_from_text(topic_id), int(partition)), value)
+                case ["snapshot-part", topic_id, partition, *_]:
+                    owner = id_from_text(topic_id), int(partition)
+                    (parts := self._parts.get(owner, Parts())).apply(key, value)
+                    _store(self._parts, owner, parts)
                 case ["cutover", topic_id]:
                     cutover = parse(_Cutover, value)
                     _store(self.cutovers, id_from_text(topic_id), cutover and cutover.ends)
@@ -140,12 +151,32 @@ class State:
             pass  # not a record of this format, and not a mapping: no offset depends on it
         return None
 
+    def size_limit(self, topic_id: UUID, on_broker: int, default: int | None = None) -> SizeLimit:
+        return SizeLimit(on_broker, self.limits.get(topic_id), topic_id in self.inherited_limits, default)
+
+    def snapshots_of(self, owner: Owner) -> list[bytes]:
+        """Those that a ledger can start from, the better one first."""
+        found = self._parts.get(owner, Parts()).latest(), self.snapshots.get(owner)
+        return [snapshot for snapshot in found if snapshot]
+
+    def saved_position(self, owner: Owner) -> int:
+        """How far a physical partition's counters are saved, or -1."""
+        return max(snapshot_position(self.snapshots.get(owner)), self._parts.get(owner, Parts()).position)
+
+    def snapshot_records(self, owner: Owner, snapshot: bytes, *, voids_later: bool = False) -> list[Record]:
+        """The records that save a snapshot, in order. After a truncation, later snapshots are void."""
+        up_to = float("inf") if voids_later else snapshot_position(snapshot)
+        return [*records_of(owner, snapshot), *self._parts.get(owner, Parts()).tombstones(up_to)]
+
     def tombstones(self, topic_id: UUID) -> list[Record]:
         """The records that forget a deleted topic."""
         keys = [snapshot_record(*owner, None)[0] for owner in self.snapshots if owner[0] == topic_id]
         keys += [cutover_record(topic_id, [])[0]] if topic_id in self.cutovers else []
         keys += [limit_record(topic_id, 0)[0], *self._mapping_keys.get(topic_id, ())]
-        return [(key, None) for key in keys]
+        parts = [
+            each for owner in self._parts if owner[0] == topic_id for each in self._parts[owner].tombstones()
+        ]
+        return [*parts, *((key, None) for key in keys)]
 
     def _apply_mapping(self, topic_id: UUID, key: bytes, value: bytes | None) -> None:
         if value is None:

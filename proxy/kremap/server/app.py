@@ -110,7 +110,7 @@ class Proxy:
             await asyncio.wait_for(self._backend.replicas.leave(), _SAVE_SECONDS)
         await self._listener.drain(_DRAIN_SECONDS)
         try:
-            await asyncio.wait_for(self._backend.keeper.save_snapshots(everything=True), _SAVE_SECONDS)
+            await asyncio.wait_for(self._backend.snapshotter.save_snapshots(everything=True), _SAVE_SECONDS)
         except CLUSTER_FAULTS as error:
             log.warning("couldn't save snapshots; the next start replays more", cause=str(error))
 
@@ -134,12 +134,12 @@ class Proxy:
         refused += [
             {
                 "topic": topic.name,
-                "physical_partition": partition.place.partition,
-                "reason": str(partition.halt),
+                "physical_partition": each.place.partition,
+                "reason": str(each.halt),
             }
             for topic in catalog.remapped
-            for partition in topic.partitions
-            if partition.halt
+            for each in topic.logs
+            if each.halt
         ]
         status = {
             "version": version("kremap"),

@@ -1,6 +1,6 @@
 """The metrics that are read off the proxy's state when someone asks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from heapq import nlargest
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from kremap.backend import Backend
 from kremap.server.listener import Listener
-from kremap.storage.packed import Partition
+from kremap.storage.lanes import LaneLog
 from kremap.telemetry.metrics import PREFIX, fetched_bytes, wanted_bytes
 
 # Clients name groups, so there could be any number. Those furthest behind are kept.
@@ -25,10 +25,10 @@ class StateCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         backend = self._backend
         topics = backend.catalog.remapped
-        partitions = [partition for topic in topics for partition in topic.partitions]
-        yield from _traffic("physical", partitions, per_lane=False)
+        logs = {(topic.name, str(log.place.partition)): log for topic in topics for log in topic.logs}
+        yield from _traffic("physical", logs, per_lane=False)
         if backend.config.metrics.per_virtual_partition:
-            yield from _traffic("virtual", partitions, per_lane=True)
+            yield from _traffic("virtual", logs, per_lane=True)
         saved = sum(
             topic.remapper.virtual_partitions - topic.registration.broker_partitions for topic in topics
         )
@@ -48,18 +48,16 @@ class StateCollector(Collector):
         yield _gauge(
             "filtering_ratio", "The share of fetched bytes that no client was served.", {(): unwanted}
         )
-        behind = {
-            _where(each): max(each.high_watermark - each.position, 0) for each in partitions if each.history
-        }
+        behind = {where: log.lag for where, log in logs.items() if log.lag is not None}
         yield _gauge("tailer_lag", "Entries that the ledger has yet to count.", behind, "topic", "partition")
         yield _gauge(
             "consumer_lag",
             "Records after a group's committed offsets.",
-            dict(nlargest(_MAX_GROUP_SERIES, backend.groups.lag.items(), key=itemgetter(1))),
+            dict(nlargest(_MAX_GROUP_SERIES, backend.lag.records.items(), key=itemgetter(1))),
             "group",
             "topic",
         )
-        refused = {(*_where(each), each.halt.reason): 1 for each in partitions if each.halt}
+        refused = {(*where, log.halt.reason): 1 for where, log in logs.items() if log.halt}
         refused |= {(name, "all", "topic_refused"): 1 for name in backend.catalog.refusals}
         yield _gauge(
             "partition_unavailable", "1 while kremap refuses it.", refused, "topic", "partition", "reason"
@@ -80,10 +78,6 @@ class StateCollector(Collector):
         return idle
 
 
-def _where(partition: Partition) -> tuple[str, str]:
-    return partition.topic.name, str(partition.place.partition)
-
-
 def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
     family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
     for label_values, value in values.items():
@@ -91,20 +85,16 @@ def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -
     return family
 
 
-def _traffic(kind: str, partitions: Iterable[Partition], *, per_lane: bool) -> Iterator[Metric]:
+def _traffic(kind: str, logs: Mapping[tuple[str, str], LaneLog], *, per_lane: bool) -> Iterator[Metric]:
     for unit in ("records", "bytes"):
         meaning = f"The {unit} that the tailer counted (in) and that clients were served (out)."
         family = CounterMetricFamily(
             f"{PREFIX}{kind}_{unit}", meaning, labels=("topic", "partition", "direction")
         )
-        for partition in partitions:
-            for direction, lanes in (("in", partition.written), ("out", partition.served)):
+        for (topic, partition), log in logs.items():
+            for direction, lanes in (("in", log.written), ("out", log.served)):
                 amounts = map(attrgetter(unit), lanes.values())
-                totals = (
-                    zip(lanes, amounts, strict=True)
-                    if per_lane
-                    else [(partition.place.partition, sum(amounts))]
-                )
+                totals = zip(lanes, amounts, strict=True) if per_lane else [(partition, sum(amounts))]
                 for index, amount in totals:
-                    family.add_metric((partition.topic.name, str(index), direction), amount)
+                    family.add_metric((topic, str(index), direction), amount)
         yield family

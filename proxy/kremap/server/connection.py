@@ -76,7 +76,7 @@ class ClientConnection(Channel):
         """Answers the requests that have arrived, and then closes."""
         self.stop_taking_frames()
         if self.client:
-            self.client.session.end()
+            self.client.fetcher.end()
 
     def abort(self) -> None:
         self.task.cancel()

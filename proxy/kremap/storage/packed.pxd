@@ -1,39 +1,30 @@
 cimport cython
 
-from kremap.storage.history cimport History
-from kremap.upstream.progress cimport Progress
+cimport kremap.storage.packed_reads as packed_reads
+from kremap.log.appender cimport PackedAppender
 from kremap.log.block cimport Block
 from kremap.log.ledger cimport Ledger, Placed
+from kremap.storage.cursors cimport Cursor, Traffic
+from kremap.storage.history cimport History
+from kremap.upstream.progress cimport Progress
 from kremap.wire.batch cimport split_batches
 from kremap.wire.fetch cimport Fetched
 
 
 @cython.final
-cdef class Traffic:
-    cdef public long long records, bytes
-
-    cpdef count(self, Placed placed)
-
-
-@cython.final
-cdef class Partition:
-    cdef readonly object topic, index, place, scope, halt, generation, high_watermark, written, served
-    cdef readonly History history
-    cdef public object last_used
-    cdef readonly dict watchers, awaited
-    cdef object _services, _scanner, _loading, _log_start, _behind_until, _last_waypoint
-    cdef object _leader_epoch, _leader_is_new_until
+cdef class PackedLog:
+    cdef readonly object place, halt, generation, leader_is_new_until, written, served
+    cdef readonly PackedAppender appender
+    cdef History _history
     cdef Progress _progress
-    cdef Py_ssize_t _bytes_since_waypoint
+    cdef dict _watchers
+    cdef object _state, _services, _on_gone, _scanner, _loader, _loading, _schedule, _lanes, _last_used
+    cdef object _high_watermark, _behind_until, _leader_epoch
 
     cpdef note_log_start(self, log_start)
-    @cython.locals(history=History)
-    cpdef earliest(self, lane)
-    @cython.locals(ledger=Ledger)
-    cpdef end(self, lane, bint committed=*)
-    cpdef bint waypoint_is_due(self) except -1
     cpdef receive(self, Fetched fetched)
-    @cython.locals(history=History, ledger=Ledger, tail=Block)
+    @cython.locals(history=History, ledger=Ledger, tail=Block, events=list, others=list)
     cdef _apply(self, batch)
-    @cython.locals(traffic=Traffic)
+    @cython.locals(traffic=Traffic, cursor=Cursor)
     cdef _announce(self, Placed placed)
+    cdef History _loaded(self)

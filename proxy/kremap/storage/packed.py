@@ -1,173 +1,248 @@
-"""A physical partition in use: its ledger, fed by the tailer, and those who wait on it."""
+"""A physical partition in the layout `packed`: its ledger, fed by the tailer, and those who wait on it."""
 
 import asyncio
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
 
-from kremap.control.registry import StateStore
-from kremap.log import entry
-from kremap.log.ledger import Aborted, Event, Halt, Passed, Placed, Scope
-from kremap.log.snapshot import encode_snapshot, snapshot_position
-from kremap.log.state import snapshot_record
+from kremap.log.appender import PackedAppender
+from kremap.log.block import Block
+from kremap.log.entry import Counters
+from kremap.log.ledger import Aborted, Halt, Ledger, Placed, Reset, Scope
+from kremap.log.producers import Landed
+from kremap.log.registration import Registration
+from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
-from kremap.storage.cache import Cache
+from kremap.storage import packed_reads
+from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History
+from kremap.storage.lanes import Bounds
+from kremap.storage.loader import Loader
+from kremap.storage.recovery import last_counted
+from kremap.storage.saving import SaveSchedule
 from kremap.storage.scan import Scanner
+from kremap.storage.services import Services
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicGone, TopicPartition
+from kremap.upstream.connection import Connection
 from kremap.upstream.progress import Progress
-from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
-from kremap.wire.batch import NewRecord, split_batches
+from kremap.wire.batch import split_batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.fetch import Fetched
 
-if TYPE_CHECKING:
-    from kremap.control.routes import Remapped
+State = Literal["unused", "loading", "following", "halted", "closed"]
 
-WAYPOINT_SPACING = 256 * 1024
-_RETRY_SECONDS = 1
-_HALTED_POLL_SECONDS = 0.2
+# Where each state can lead. A halted log is still being loaded: its loader tries again and again.
+_NEXT: dict[State, tuple[State, ...]] = {
+    "unused": ("loading", "closed"),
+    "loading": ("following", "halted", "closed"),
+    "following": ("loading", "unused", "closed"),
+    "halted": ("following", "halted", "loading", "closed"),
+    "closed": (),
+}
+_IDLE_SECONDS = 60
 _NEW_LEADER_SECONDS = 120  # twice as long as librdkafka waits for the old one's answer
 _ZERO = VirtualOffset(0)
 
 
-class Services(NamedTuple):
-    tailer: Tailer
-    store: StateStore
-    cache: Cache
+@contextmanager
+def _halt_as_error() -> Iterator[None]:
+    try:
+        yield
+    except Halt as halt:
+        raise KafkaError(ErrorCode.kafka_storage_error, str(halt)) from None
 
 
-class Watcher(Protocol):
-    def wake(self) -> None: ...
+class PackedLog:
+    """A `LaneLog`, and the tailer's `Subscriber`. It has a history and a ledger only while following."""
 
-
-@dataclass
-class Traffic:
-    records: int = 0
-    bytes: int = 0
-
-    def count(self, placed: Placed) -> None:
-        self.records += placed.end - placed.offset
-        self.bytes += len(placed.data)
-
-
-class Partition:
-    def __init__(self, topic: "Remapped", index: PhysicalPartition, services: Services) -> None:
-        self.topic = topic
-        self.index = index
-        self.place = TopicPartition(topic.stored_name, topic.id, index)
-        self.scope = Scope(topic.registration, index)
-        self.history: History | None = None  # with the ledger; None while unused, loading or halted
+    def __init__(
+        self,
+        registration: Registration,
+        index: PhysicalPartition,
+        services: Services,
+        on_gone: Callable[[], None],
+    ) -> None:
+        self.place = TopicPartition(registration.physical_topic, registration.topic_id, index)
+        self.appender = PackedAppender(registration)
         self.halt: Halt | None = None
-        self.generation = 0  # a barrier holds for as long as this stays the same
-        self.high_watermark = -1
-        self.last_used = now()
-        self.watchers: dict[VirtualPartition, tuple[Watcher, ...]] = {}
-        # Entries in flight by their unique number, and where they landed.
-        self.awaited: dict[int, Placed | None] = {}
+        self.generation = 0
+        self.leader_is_new_until = 0.0
         self.written: defaultdict[VirtualPartition, Traffic] = defaultdict(Traffic)  # as the tailer saw it
         self.served: defaultdict[VirtualPartition, Traffic] = defaultdict(Traffic)
+        self._state: State = "unused"
+        self._history: History | None = None
         self._services = services
-        self._scanner = Scanner(services.tailer.cluster, self.place, self.scope)
-        self._progress = Progress()
+        self._on_gone = on_gone
+        self._scanner = Scanner(services.tailer.cluster, self.place, Scope(registration, index))
+        self._loader = Loader(self._scanner, services, self._halted)
         self._loading: asyncio.Task[None] | None = None
-        self._log_start = PhysicalOffset(0)
+        self._schedule = SaveSchedule()
+        self._progress = Progress()
+        self._watchers: dict[VirtualPartition, tuple[Cursor, ...]] = {}
+        self._lanes = registration.remapper().compression_ratio
+        self._last_used = now()
+        self._high_watermark = -1
         self._behind_until = -1  # a barrier timed out waiting for this position
-        self._last_waypoint = -1  # the position that it told of
-        self._bytes_since_waypoint = 0
         self._leader_epoch = 0
-        self._leader_is_new_until = 0.0
+
+    # Its life.
 
     @property
     def in_use(self) -> bool:
-        return self._loading is not None
+        return self._state not in ("unused", "closed")
 
     @property
-    def loaded(self) -> History:
-        if self.history is None:
-            raise self._unavailable()
-        return self.history
-
-    @property
-    def has_new_leader(self) -> bool:
-        """Whether a client may still have batches in flight to the leader before."""
-        return now() < self._leader_is_new_until
-
-    def note_leader_epoch(self, epoch: int) -> None:
-        if epoch > self._leader_epoch:
-            self._leader_epoch, self._leader_is_new_until = epoch, now() + _NEW_LEADER_SECONDS
+    def lag(self) -> int | None:
+        return None if self._history is None else max(self._high_watermark - self.position, 0)
 
     def use(self) -> None:
-        self.last_used = now()
-        if self._loading is None and self.topic.is_current:
-            self._services.cache.partitions += 1
-            self._loading = spawn(self._load())
+        self._last_used = now()
+        if self._state == "unused":
+            self._start_loading(None)
 
-    def release(self) -> None:
-        """Drops all that is held of the partition. The next use starts from its snapshot."""
-        if self._loading:
-            self._loading.cancel()
-            self._services.cache.partitions -= 1
-        self._loading = None
-        self._drop_ledger()
-
-    async def reach(self, position: int, deadline: float) -> History:
-        """Waits until the ledger is at a position and knows each lane's earliest offset."""
+    async def reach(self, position: int, deadline: float) -> None:
+        """It then knows each lane's earliest offset too."""
         self.use()
         try:
-            while (history := self.history) is None or history.ledger.position < position:
+            while (history := self._history) is None or history.ledger.position < position:
                 # Don't hold every request up for a ledger that is known to be far behind.
-                if self.halt or not self.in_use or self.position < self._behind_until:
+                if self._state not in ("loading", "following") or self.position < self._behind_until:
                     raise self._unavailable()
                 await self._progress.wait_until(position, deadline)
-            if history.origin.position < self._log_start:
+            if history.origin.position < self.appender.log_start:
                 async with asyncio.timeout(deadline - now()):
                     await asyncio.shield(spawn(self._move_origin(history)))
         except TimeoutError:
             self._behind_until = position
             raise self._unavailable() from None
-        if history is not self.history:
+        if history is not self._history:
             raise self._unavailable()
-        return history
 
-    def watch(self, lane: VirtualPartition, watcher: Watcher) -> None:
-        self.watchers[lane] = (*self.watchers.get(lane, ()), watcher)
-        self._services.cache.watchers += 1
+    async def recover(self, writer: Connection) -> None:
+        if self._state == "halted" and await self._loader.recover(writer) and self._state == "halted":
+            self._start_loading(None)
 
-    def unwatch(self, lane: VirtualPartition, watcher: Watcher) -> None:
-        if others := tuple([each for each in self.watchers.pop(lane) if each is not watcher]):
-            self.watchers[lane] = others
-        self._services.cache.watchers -= 1
+    def note_leader_epoch(self, epoch: int) -> None:
+        if epoch > self._leader_epoch:
+            self._leader_epoch, self.leader_is_new_until = epoch, now() + _NEW_LEADER_SECONDS
 
     def note_log_start(self, log_start: int) -> None:
-        if log_start > self._log_start:
-            self._log_start = PhysicalOffset(log_start)
+        if log_start > self.appender.log_start:
+            self.appender.log_start = log_start
             self.interrupted()
 
-    def earliest(self, lane: VirtualPartition) -> VirtualOffset:
-        history = self.loaded
-        start = history.origin.counters.get(lane, _ZERO)
-        return max(start, history.ledger.floors.get(lane, _ZERO)) if history.ledger.floors else start
+    def update(self, registration: Registration) -> None:
+        self.appender.registration, self._lanes = registration, registration.remapper().compression_ratio
 
-    def end(self, lane: VirtualPartition, committed: bool = False) -> VirtualOffset:
-        ledger = self.loaded.ledger
-        if committed and ledger.transactions:
-            return max(ledger.stable_counters.get(lane, _ZERO), self.earliest(lane))
-        return ledger.counters.get(lane, _ZERO)
+    def snapshot(self, saved_position: int, *, stopping: bool) -> bytes | None:
+        if self._history is None:
+            return None
+        is_idle = now() - self._last_used > _IDLE_SECONDS and not self._watchers
+        # Once retention has passed the saved position, this ledger may be all that knows the counters.
+        is_urgent = stopping or is_idle or saved_position < self.appender.log_start
+        ledger = self._history.ledger
+        if (
+            is_idle
+            and ledger.position <= saved_position
+            and not (self.appender.has_batches_in_flight or self.lag)
+        ):
+            self._enter("unused")
+        return self._schedule.snapshot_if_due(ledger, saved_position, is_urgent)
 
-    def waypoint_is_due(self) -> bool:
-        return self._bytes_since_waypoint >= WAYPOINT_SPACING or self._last_waypoint < self._log_start
+    def known_ends(self) -> Counters:
+        if self._history is not None:
+            return self._history.ledger.counters
+        with suppress(Halt):
+            saved = self._services.store.state.snapshots_of(self.place[1:])
+            return last_counted(self._scanner.scope, saved[-1:]).counters
+        return {}
 
-    def waypoint(self, timestamp: int) -> NewRecord:
-        ledger = self.loaded.ledger
-        value = entry.encode_waypoint(
-            entry.Waypoint(self.topic.registration, self.place.partition, ledger.checkpoint())
-        )
-        key = entry.encode_key(entry.Kind.WAYPOINT, self.scope.first_lane, entry.new_unique())
-        return NewRecord(timestamp, key, value)
+    def close(self) -> None:
+        if self._state != "closed":
+            self._enter("closed")
+
+    def watch(self, cursor: Cursor) -> None:
+        self._watchers[cursor.lane] = (*self._watchers.get(cursor.lane, ()), cursor)
+        self._services.cache.watchers += 1
+
+    def unwatch(self, cursor: Cursor) -> None:
+        if others := tuple([each for each in self._watchers.pop(cursor.lane) if each is not cursor]):
+            self._watchers[cursor.lane] = others
+        self._services.cache.watchers -= 1
+
+    # Reading.
+
+    def bounds(self, lane: VirtualPartition) -> Bounds:
+        ledger, earliest = self._loaded().ledger, self.appender.earliest(lane)
+        end = ledger.counters.get(lane, _ZERO)
+        return Bounds(earliest, min(max(ledger.stable_counters.get(lane, _ZERO), earliest), end), end)
+
+    def is_behind(self, cursors: Collection[Cursor]) -> bool:
+        return packed_reads.is_beyond_end(self._loaded(), cursors)
+
+    def read(self, cursors: list[AnyCursor], into: FetchResult, loaded: object) -> list[AnyCursor]:
+        block = loaded if isinstance(loaded, Block) else None
+        return packed_reads.read_lanes(self._loaded(), self.appender, cursors, into, block, self.served)
+
+    async def load(self, cursors: Collection[Cursor], into: FetchResult) -> Block | None:
+        cursor = next(iter(cursors))
+        try:
+            history = self._loaded()
+            cursor, size = packed_reads.furthest_behind(history, cursors), self.load_bytes(len(cursors))
+            try:
+                return await history.load(
+                    cursor.lane, cursor.wanted.offset, committed=into.committed, block_bytes=size
+                )
+            except KafkaError as error:
+                if error.code == ErrorCode.offset_out_of_range:  # retention was quicker
+                    await self._ask_log_start()
+                raise
+        except Halt as halt:
+            log.error(
+                "can't read an old offset",
+                topic=self.place.topic,
+                physical_partition=self.place.partition,
+                cause=str(halt),
+            )
+            into.fail(cursor, ErrorCode.kafka_storage_error)
+        except CLUSTER_FAULTS:
+            into.fail(cursor, ErrorCode.not_leader_or_follower)
+        return None
+
+    def load_bytes(self, lanes: int) -> int:
+        cache = self._services.cache
+        return int(cache.unshared_block_bytes if lanes == self._lanes else cache.block_bytes)
+
+    def read_ahead(self, cursors: Collection[Cursor]) -> None:
+        history, size = self._history, self.load_bytes(len(cursors))
+        if history is not None and self._services.cache.can_read_ahead(size):
+            cursor = packed_reads.furthest_behind(history, cursors)
+            if cursor.expected < history.ledger.stable_counters.get(cursor.lane, 0):
+                history.read_ahead(cursor.lane, cursor.expected, size)
+
+    async def offset_at(self, lane: VirtualPartition, position: int) -> VirtualOffset:
+        history = self._loaded()
+        with _halt_as_error():
+            found = await history.counters_at(PhysicalOffset(max(position, history.origin.position)))
+        return max(found.counters.get(lane, _ZERO), self.appender.earliest(lane))
+
+    async def find_time(
+        self, lane: VirtualPartition, offsets: range, timestamp: int
+    ) -> tuple[int, int] | None:
+        with _halt_as_error():
+            return await packed_reads.find_time(self._loaded(), lane, offsets, timestamp)
+
+    def last_batch(self, lane: VirtualPartition, producer_id: int) -> tuple[Landed, int] | None:
+        ledger = self._loaded().ledger
+        producer, began = ledger.producers.get(producer_id), ledger.transactions.get(producer_id)
+        if (last := producer.last(lane) if producer else None) is None:
+            return None
+        start = began.counters.get(lane, 0) if began else -1
+        return last, start if last.offset >= start else -1
 
     # What the tailer calls.
 
@@ -175,23 +250,22 @@ class Partition:
 
     @property
     def position(self) -> int:
-        return self.history.ledger.position if self.history else -1
+        return -1 if self._history is None else self._history.ledger.position
 
     @property
     def last_epoch(self) -> int:
-        return self.loaded.ledger.leader_epoch
+        return self._loaded().ledger.leader_epoch
 
     def receive(self, fetched: Fetched) -> None:
-        self.high_watermark = fetched.high_watermark
+        self._high_watermark = fetched.high_watermark
         self.note_log_start(fetched.log_start)
         try:
             for records in fetched.records:
                 for batch in split_batches(records):
                     self._apply(batch)
-        except Halt as halt:
-            self._refuse(halt)
-            self._drop_ledger()
-            self._loading = spawn(self._load())
+        except Halt as halt:  # the loader reads the batch again, and halts only if it is still bad
+            log.warning("can't count a batch; reading it again", topic=self.place.topic, cause=str(halt))
+            self.lost_place()
         self._progress.advance(self.position)
 
     def interrupted(self) -> None:
@@ -200,20 +274,18 @@ class Partition:
 
     def lost_place(self) -> None:
         """What was counted is saved first, so that every replica, and a repair, finds the same fault."""
-        snapshot = encode_snapshot(self.loaded.ledger)
-        self._drop_ledger()
-        self._loading = spawn(self._load(snapshot))
+        self._start_loading(encode_snapshot(self._loaded().ledger))
 
     def topic_gone(self) -> None:
-        self.topic.retire()
+        self._on_gone()
 
     def _apply(self, batch: memoryview) -> None:
-        history = self.loaded
+        history = self._loaded()
         ledger, tail = history.ledger, history.open_tail()
         oldest_transaction = next(iter(ledger.transactions)) if ledger.transactions else None
-        self._bytes_since_waypoint += len(batch)
-        others: list[Event] = []
-        for event in ledger.apply(batch):
+        events, others = ledger.apply(batch), []
+        self.appender.observe(len(batch), events)
+        for event in events:
             if isinstance(event, Placed):
                 tail.add(event)
                 self._announce(event)
@@ -223,91 +295,81 @@ class Partition:
         for event in others:
             if isinstance(event, Aborted):
                 history.mark(event)
-            elif isinstance(event, Passed):
-                self._last_waypoint, self._bytes_since_waypoint = event.checkpoint.position, len(batch)
-            else:  # a reset: all that is known of earlier offsets is void
-                history.close()
-                self.history = History(ledger, self._scanner, self._services.cache)
-                self.interrupted()
+            elif isinstance(event, Reset):  # all that is known of earlier offsets is void
+                self._take(ledger)
         if oldest_transaction is not None and oldest_transaction not in ledger.transactions:
             self._wake_all()
 
     def _announce(self, placed: Placed) -> None:
         traffic = self.written[placed.lane]
         traffic.count(placed)
-        if placed.unique in self.awaited:
-            self.awaited[placed.unique] = placed
-        for watcher in self.watchers.get(placed.lane, ()):
-            watcher.wake()
+        for cursor in self._watchers.get(placed.lane, ()):
+            cursor.wake()
 
     def _wake_all(self) -> None:
-        for watchers in self.watchers.values():
-            for watcher in watchers:
-                watcher.wake()
+        for cursors in self._watchers.values():
+            for cursor in cursors:
+                cursor.wake()
 
     async def _move_origin(self, history: History) -> None:
-        while history.origin.position < self._log_start <= history.ledger.position:
+        while history.origin.position < self.appender.log_start <= history.ledger.position:
             try:
-                await history.move_origin(self._log_start)
-            except Halt as halt:
-                raise KafkaError(ErrorCode.kafka_storage_error, str(halt)) from None
+                with _halt_as_error():
+                    await history.move_origin(PhysicalOffset(self.appender.log_start))
             except KafkaError as error:
                 if error.code != ErrorCode.offset_out_of_range:
                     raise
-                self.note_log_start(
-                    await requests.offset(self._scanner.cluster, self.place, requests.EARLIEST)
-                )
+                await self._ask_log_start()
+            if history is self._history:
+                self.appender.at_log_start = history.origin.counters
+
+    async def _ask_log_start(self) -> None:
+        self.note_log_start(await requests.offset(self._scanner.cluster, self.place, requests.EARLIEST))
+
+    def _loaded(self) -> History:
+        if self._history is None:
+            raise self._unavailable()
+        return self._history
 
     def _unavailable(self) -> KafkaError:
         if self.halt:
             return KafkaError(ErrorCode.kafka_storage_error, f"kremap refuses this partition: {self.halt}")
         return KafkaError(ErrorCode.not_leader_or_follower, "the proxy is catching up with this partition")
 
-    def _drop_ledger(self) -> None:
-        self._services.tailer.unfollow(self)
-        if self.history:
-            self.history.close()
-        self.history, self._behind_until = None, -1
+    # Changes of state.
+
+    def _enter(self, state: State, ledger: Ledger | None = None, halt: Halt | None = None) -> None:
+        assert state in _NEXT[self._state], (self._state, state)
+        was_in_use, self._state, self.halt = self.in_use, state, halt
+        self._services.cache.partitions += self.in_use - was_in_use
+        if self._loading and state not in ("following", "halted"):
+            self._loading.cancel()
+        self._behind_until = -1
+        self._take(ledger)
+        if ledger is None:
+            self._services.tailer.unfollow(self)
+        else:
+            self._services.tailer.follow(self)
         self._progress.interrupt()
-        self.interrupted()
 
-    def _refuse(self, halt: Halt) -> None:
-        self.halt = halt
-        self._progress.interrupt()
-        log.error(
-            "refusing a partition; see `kremap repair`",
-            topic=self.topic.name,
-            physical_partition=self.place.partition,
-            reason=halt.reason,
-            cause=str(halt),
-        )
+    def _take(self, ledger: Ledger | None) -> None:
+        if self._history is not None:
+            self._history.close()
+            self.interrupted()
+        self._history = None if ledger is None else History(ledger, self._scanner, self._services.cache)
+        self.appender.ledger, self.appender.at_log_start = ledger, {}
 
-    def _snapshot(self) -> bytes | None:
-        return self._services.store.state.snapshots.get((self.place.topic_id, self.place.partition))
+    def _start_loading(self, unsaved: bytes | None) -> None:
+        self._enter("loading")
+        self._loading = spawn(self._load(unsaved))
 
-    async def _load(self, unsaved: bytes | None = None) -> None:
-        """Starts the ledger from its snapshot. After a halt that takes a new one, such as a repair writes."""
-        tried = self._snapshot()
-        while True:
-            if self.halt and self._snapshot() == tried:
-                await asyncio.sleep(_HALTED_POLL_SECONDS)
-                continue
-            try:
-                if snapshot_position(unsaved) > snapshot_position(self._snapshot()):
-                    await self._services.store.write([snapshot_record(*self.place[1:], unsaved)])
-                unsaved, tried = None, self._snapshot()
-                ledger, self._log_start = await self._scanner.restore(tried)
-            except Halt as halt:
-                self._refuse(halt)
-            except TopicGone:
-                self.topic.retire()
-                return
-            except CLUSTER_FAULTS as error:
-                log.warning("can't load a ledger; retrying", topic=self.topic.name, cause=str(error))
-                await asyncio.sleep(_RETRY_SECONDS)
-                tried = b""
-            else:
-                self.history, self.halt = History(ledger, self._scanner, self._services.cache), None
-                self._services.tailer.follow(self)
-                self._progress.interrupt()
-                return
+    async def _load(self, unsaved: bytes | None) -> None:
+        try:
+            ledger, self.appender.log_start = await self._loader.load(unsaved)
+        except TopicGone:
+            self._on_gone()
+        else:
+            self._enter("following", ledger)
+
+    def _halted(self, halt: Halt) -> None:
+        self._enter("halted", halt=halt)

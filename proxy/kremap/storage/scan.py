@@ -44,28 +44,34 @@ class Scanner:
                     ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet"
                 )
 
-    async def restore(self, snapshot: bytes | None) -> tuple[Ledger, PhysicalOffset]:
-        """A ledger that can follow the log from where it stands, and the log start."""
+    async def restore(self, *snapshots: bytes | None) -> tuple[Ledger, PhysicalOffset]:
+        """A ledger that can follow the log, from the first snapshot that fits it; and the log start."""
         log_start = await requests.offset(self.cluster, self.place, requests.EARLIEST)
         end = await requests.offset(self.cluster, self.place, requests.LATEST)
-        ledger = decode_snapshot(self.scope, snapshot) if snapshot else None
-        if ledger and ledger.position >= log_start:
-            if ledger.position > end or await self._diverges(ledger):
-                raise Halt("truncated", f"the log lost counted records before offset {ledger.position}")
-            return ledger, log_start
+        counted, truncated_at = 0, None
+        for ledger in filter(None, (decode_snapshot(self.scope, each) for each in snapshots if each)):
+            counted = max(counted, ledger.position)
+            if ledger.position >= log_start:
+                if ledger.position <= end and await self._follows_on(ledger):
+                    return ledger, log_start
+                truncated_at = ledger.position
+        if truncated_at is not None:
+            raise Halt("truncated", f"the log lost counted records before offset {truncated_at}")
         start = await self.count_back(max(log_start, PhysicalOffset(self.scope.adopted_at)), end)
         if start is None:
-            counted = ledger.position if ledger else 0
             raise Halt(
                 "uncounted", f"offsets {counted} to {log_start - 1} were deleted before they were counted"
             )
         return Ledger.at(self.scope, start), log_start
 
-    async def _diverges(self, ledger: Ledger) -> bool:
+    async def _follows_on(self, ledger: Ledger) -> bool:
+        """Whether the log is the one that the ledger counted. Raises `Halt` if the next batch is bad."""
         fetched = await requests.read(
             self.cluster, self.place, ledger.position, 1, last_epoch=ledger.leader_epoch
         )
-        return fetched.diverging is not None
+        for batch in split_batches(b"".join(fetched.records))[:1]:
+            Ledger(self.scope, ledger.position).apply(batch)
+        return fetched.diverging is None
 
     async def waypoint_after(self, position: int, until: int, reset_at: int) -> Checkpoint | None:
         """The first waypoint between two positions. The place that it tells of is a little earlier."""

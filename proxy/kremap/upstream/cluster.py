@@ -17,7 +17,7 @@ from kremap.wire.messages import Message
 from kremap.wire.primitives import TopicKey
 
 # A broker serves a connection one request at a time, so slow kinds of work each get their own.
-Purpose = Literal["control", "tail", "history", "write"]
+Purpose = Literal["control", "tail", "history", "write", "prompt write"]
 
 NO_LEADER = Leader(-1, -1)
 NO_ID = UUID(int=0)

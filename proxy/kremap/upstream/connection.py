@@ -4,8 +4,8 @@ import asyncio
 import os
 import ssl
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version as package_version
 from typing import Self
@@ -24,6 +24,7 @@ OWN_CLIENT_ID = "kremap"
 
 _MAX_RESPONSE_BYTES = 2**28
 _HANDSHAKE_VERSION = 3
+_IDLE_POLL_SECONDS = 0.01
 _NEVER = float("inf")
 _RENEW_AT = 0.7  # of a SASL session's life
 _SOFTWARE = {"client_software_name": "kremap", "client_software_version": package_version("kremap")}
@@ -78,6 +79,8 @@ class Connection(Link):
         self._renew_at = _NEVER
         self._renewal: asyncio.Task[None] | None = None
         self._held: list[tuple[_Call, Sequence[Buffer]]] = []
+        self._turn = asyncio.Lock()
+        self._muted_until = 0.0  # the broker reads nothing from a client that it throttles
 
     @classmethod
     async def open(
@@ -126,6 +129,18 @@ class Connection(Link):
             raise KafkaError(ErrorCode.unsupported_version, f"the broker at {self.address} lacks {api.label}")
         return best
 
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """A request that is sent in this block waits behind nothing, if all senders take turns."""
+        async with self._turn:
+            while self._pending:  # of a sender that was cancelled
+                await asyncio.sleep(_IDLE_POLL_SECONDS)
+            if (muted := self._muted_until - self._loop.time()) > 0:
+                await asyncio.sleep(muted)
+            if renewal := self._renew_if_due():
+                await asyncio.shield(renewal)
+            yield
+
     def tell(self, api: Api, version: int, body: Sequence[Buffer]) -> None:
         """Sends a request that has no response."""
         self._submit(_Call(api, version, self.client_id, None, None), body)
@@ -141,12 +156,15 @@ class Connection(Link):
     def _submit(self, call: _Call, body: Sequence[Buffer]) -> None:
         if self._closed_because:
             raise Unreachable(self._closed_because)
-        if self._renewal is None and self._loop.time() > self._renew_at:
-            self._renewal = asyncio.create_task(self._renew())
-        if self._renewal is None or call.api in (Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE):
+        if self._renew_if_due() is None or call.api in (Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE):
             self._transmit(call, body)
         else:
             self._held.append((call, body))
+
+    def _renew_if_due(self) -> asyncio.Task[None] | None:
+        if self._renewal is None and self._loop.time() > self._renew_at:
+            self._renewal = asyncio.create_task(self._renew())
+        return self._renewal
 
     def _transmit(self, call: _Call, body: Sequence[Buffer]) -> None:
         call.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
@@ -194,8 +212,11 @@ class Connection(Link):
 
     async def produce(self, version: int, request: produce.ProduceRequest) -> produce.ProduceResponse:
         body = produce.encode_request(version, request)
-        response = await self.send(Api.PRODUCE, version, body, wait_ms=request.timeout_ms)
-        return produce.decode_response(version, response)
+        answer = await self.send(Api.PRODUCE, version, body, wait_ms=request.timeout_ms)
+        response = produce.decode_response(version, answer)
+        if response.throttle_ms:
+            self._muted_until = self._loop.time() + response.throttle_ms / 1000
+        return response
 
     async def _handshake(self) -> None:
         request = messages.encode_request(Api.API_VERSIONS, _HANDSHAKE_VERSION, _SOFTWARE)

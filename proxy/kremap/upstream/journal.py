@@ -12,7 +12,7 @@ from kremap.upstream.progress import Progress
 from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.wire import batch as batches
-from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.errors import BadFrame, ErrorCode, KafkaError
 from kremap.wire.fetch import Fetched
 
 
@@ -47,6 +47,15 @@ async def _create(cluster: Cluster, name: str, partitions: int) -> None:
         if result.error_code in (ErrorCode.none, ErrorCode.topic_already_exists):
             return
     requests.check(result.error_code, f"creating {name}", result.error_message)
+
+
+def keyed_records(batch: memoryview, header: batches.Header) -> list[tuple[int, bytes, bytes | None]]:
+    """Each with its offset."""
+    return [
+        (header.base_offset + delta, bytes(key), None if value is None else bytes(value))
+        for delta, _, key, value, _ in batches.read_records(batch, header)
+        if key is not None
+    ]
 
 
 class Journal:
@@ -111,12 +120,14 @@ class Journal:
                 await asyncio.sleep(1)
 
     def receive(self, fetched: Fetched) -> None:
-        self.last_contact = now()
         for batch in batches.split_batches(b"".join(fetched.records)):
-            header = batches.read_header(batch)
+            header = batches.read_header(batch) if len(batch) >= batches.HEADER_BYTES else None
+            if header is None or not batches.has_valid_crc(batch, header):
+                raise BadFrame(f"the batch at offset {self.position} of {self.place.topic} fails its CRC")
             if header.next_offset > self.position:
                 self.fold(batch, header)
                 self.position, self.last_epoch = header.next_offset, header.leader_epoch
+        self.last_contact = now()
         self._progress.advance(self.position)
 
     def interrupted(self) -> None:

@@ -12,7 +12,7 @@ cdef class _Subscription:
 
 @cython.final
 cdef class Poll:
-    cdef object _tailer, _broker_id, _task
+    cdef object _cluster, _reassign, _unfollow, _broker_id, _task
     cdef dict _subscriptions, _asked
     cdef list _changed
     cdef bint _removed

@@ -1,11 +1,12 @@
 """The tailer's fetch session with one broker. Only what changed is sent, once the broker has granted one."""
 
 import asyncio
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
+from typing import Protocol
 
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
-from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.cluster import Cluster, TopicPartition
 from kremap.upstream.connection import Connection, Unreachable
 from kremap.upstream.tasks import now, spawn
 from kremap.wire import fetch
@@ -13,9 +14,6 @@ from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, ErrorCode, KafkaError, error_name, is_retriable
 from kremap.wire.fetch import Fetched, FetchPartition, FetchRequest
 from kremap.wire.primitives import TopicKey
-
-if TYPE_CHECKING:
-    from kremap.upstream.tailer import Tailer
 
 # A partition that comes into use joins when the poll turns around, and its first write waits for that. So
 # the poll is short, and shorter still after one has joined: a producer that moves on will bring the next.
@@ -41,7 +39,7 @@ class Subscriber(Protocol):
         """The leader epoch of the last batch received, by which the broker detects truncation."""
 
     def receive(self, fetched: Fetched) -> None:
-        """Takes what follows `position`, which may be nothing."""
+        """Takes what follows `position`, which may be nothing. Raises `BadFrame` to have it read again."""
 
     def interrupted(self) -> None:
         """The leader changed or can't be reached. The tailer will carry on by itself."""
@@ -66,8 +64,17 @@ class _Subscription:
 
 
 class Poll:
-    def __init__(self, tailer: "Tailer", broker_id: int) -> None:
-        self._tailer = tailer
+    def __init__(
+        self,
+        cluster: Cluster,
+        broker_id: int,
+        reassign: Callable[[Subscriber], None],
+        unfollow: Callable[[Subscriber], None],
+    ) -> None:
+        """Both callbacks remove a subscriber from this poll, and the first finds it another."""
+        self._cluster = cluster
+        self._reassign = reassign
+        self._unfollow = unfollow
         self._broker_id = broker_id
         self._subscriptions: dict[Subscriber, _Subscription] = {}
         self._changed: list[_Subscription] = []
@@ -91,7 +98,7 @@ class Poll:
     async def _run(self) -> None:
         self._session = self._session[0], fetch.OPEN_SESSION
         try:
-            connection = await self._tailer.cluster.connection(self._broker_id, "tail")
+            connection = await self._cluster.connection(self._broker_id, "tail")
             while self._subscriptions:
                 await self._poll(connection)
         except (Unreachable, KafkaError, BadFrame) as error:
@@ -101,7 +108,7 @@ class Poll:
                 )
         finally:
             for subscriber in list(self._subscriptions):
-                self._tailer.reassign(subscriber)
+                self._reassign(subscriber)
 
     async def _poll(self, connection: Connection) -> None:
         version = connection.best_version(Api.FETCH)
@@ -180,13 +187,17 @@ class Poll:
         if not (fetched.error or fetched.diverging):
             if fetched.records:
                 self._changed.append(subscription)
-            subscriber.receive(fetched)
+            try:
+                subscriber.receive(fetched)
+            except BadFrame as error:
+                log.error("can't read a topic", topic=subscription.place.topic, cause=str(error))
+                self._reassign(subscriber)
         elif fetched.diverging or fetched.error == ErrorCode.offset_out_of_range:
-            self._tailer.unfollow(subscriber)
+            self._unfollow(subscriber)
             subscriber.lost_place()
         else:
             if not is_retriable(fetched.error):
                 log.error(
                     "can't read a topic", topic=subscription.place.topic, error=error_name(fetched.error)
                 )
-            self._tailer.reassign(subscriber)
+            self._reassign(subscriber)

@@ -6,7 +6,8 @@ from datetime import timedelta
 from time import time
 from typing import Any, TypeVar
 
-from kremap.log.state import Record
+from kremap.log.headroom import MAX_MESSAGE_BYTES
+from kremap.log.saved import Record
 from kremap.mapping import PhysicalOffset
 from kremap.upstream.cluster import Cluster, Purpose, TopicGone, TopicPartition
 from kremap.upstream.connection import Connection, Unreachable
@@ -25,6 +26,7 @@ LATEST = -1
 EARLIEST = -2
 TOPIC_RESOURCE = 2
 BROKER_RESOURCE = 4
+SET_ON_TOPIC = 1  # the source of a config
 
 _MAX_APPEND_BYTES = 512 * 1024
 _NEW_TOPIC_SECONDS = 3
@@ -119,22 +121,41 @@ async def write(
     place: TopicPartition,
     batch: Sequence[Buffer],
     *,
-    not_after: float = float("inf"),
+    not_after: float | None = None,
     transaction: tuple[str, int] | None = None,
 ) -> PhysicalOffset:
     """Writes a batch once, and returns its offset. A transaction is an id and a Produce version."""
     try:
-        connection = await _at_leader(cluster, place, "write")
-        if now() > not_after:
-            raise KafkaError(ErrorCode.request_timed_out, "it is too late to write")
-        transactional_id, version = transaction or (None, connection.best_version(Api.PRODUCE))
-        topics = [(place.key(by_id=version >= produce.FIRST_WITH_TOPIC_IDS), [(place.partition, batch)])]
-        request = produce.ProduceRequest(transactional_id, -1, cluster.config.request_timeout_ms, topics)
-        (outcome,) = (await connection.produce(version, request)).topics[0][1]
-        check(outcome.error, f"writing to {place.topic}", outcome.message)
+        if not_after is None:
+            return await write_via(
+                cluster, await _at_leader(cluster, place, "write"), place, batch, transaction
+            )
+        # A broker serves a connection in order, so the time is checked only once nothing is ahead.
+        connection = await _at_leader(cluster, place, "prompt write")
+        async with asyncio.timeout(not_after - now()) as waiting, connection.turn():
+            if now() > not_after:
+                raise TimeoutError
+            waiting.reschedule(None)
+            return await write_via(cluster, connection, place, batch, transaction)
+    except TimeoutError:
+        raise KafkaError(ErrorCode.request_timed_out, "it is too late to write") from None
     except (Unreachable, KafkaError):
         await cluster.describe([place.topic])  # so that the next write finds the leader
         raise
+
+
+async def write_via(
+    cluster: Cluster,
+    via: Connection,
+    place: TopicPartition,
+    batch: Sequence[Buffer],
+    transaction: tuple[str, int] | None = None,
+) -> PhysicalOffset:
+    transactional_id, version = transaction or (None, via.best_version(Api.PRODUCE))
+    topics = [(place.key(by_id=version >= produce.FIRST_WITH_TOPIC_IDS), [(place.partition, batch)])]
+    request = produce.ProduceRequest(transactional_id, -1, cluster.config.request_timeout_ms, topics)
+    (outcome,) = (await via.produce(version, request)).topics[0][1]
+    check(outcome.error, f"writing to {place.topic}", outcome.message)
     return PhysicalOffset(outcome.base_offset)
 
 
@@ -188,6 +209,30 @@ async def settings(cluster: Cluster, name: str, resource_type: int = TOPIC_RESOU
         return {config.name: config.value for config in result.configs if config.value is not None}
 
     return await retrying(cluster, [], attempt)
+
+
+async def default_max_bytes(cluster: Cluster, name: str) -> tuple[int | None, bool]:
+    """The `max.message.bytes` that a topic would have with no override, if told; and whether it has one."""
+
+    async def attempt() -> tuple[int | None, bool]:
+        resource = {
+            "resource_type": TOPIC_RESOURCE,
+            "resource_name": name,
+            "configuration_keys": [MAX_MESSAGE_BYTES],
+        }
+        request = {"resources": [resource], "include_synonyms": True}
+        (result,) = (await (await cluster.any_connection()).call(Api.DESCRIBE_CONFIGS, request)).results
+        check(result.error_code, f"describing the configs of {name}")
+        limit = next((each for each in result.configs if each.name == MAX_MESSAGE_BYTES), None)
+        default = limit and inherited_synonyms(limit)
+        return int(default[0].value) if default else None, not limit or limit.config_source == SET_ON_TOPIC
+
+    return await retrying(cluster, [], attempt)
+
+
+def inherited_synonyms(config: Message) -> list[Message]:
+    """What stands behind a topic's own value of a config, the strongest first."""
+    return [each for each in config.synonyms if each.source != SET_ON_TOPIC and each.value]
 
 
 async def create_topic(

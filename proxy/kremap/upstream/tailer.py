@@ -42,7 +42,7 @@ class Tailer:
         if broker_id < 0:
             return False
         if broker_id not in self._polls:
-            self._polls[broker_id] = Poll(self, broker_id)
+            self._polls[broker_id] = Poll(self.cluster, broker_id, self.reassign, self.unfollow)
         self._unassigned.discard(subscriber)
         self._assigned[subscriber] = self._polls[broker_id]
         self._polls[broker_id].add(subscriber, epoch)

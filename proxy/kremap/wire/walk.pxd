@@ -18,6 +18,15 @@ cdef class _Cursor:
     @cython.locals(length=cython.longlong, end=cython.longlong, headers=cython.longlong)
     cdef int next_record(self) except -1
 
+    @cython.locals(length=cython.longlong, index=Py_ssize_t)
+    cdef bint has_key(self, bytes prefix) except -1
+
+
+cdef long long _BATCH_HEADER_BYTES, _CODEC_AT
+
+@cython.locals(cursor=_Cursor, start=cython.longlong, length=cython.longlong, index=cython.longlong)
+cpdef bint any_batch_begins_with_key(data, bytes prefix, bint if_compressed) except -1
+
 
 @cython.locals(
     cursor=_Cursor, lowest=cython.longlong, highest=cython.longlong, delta=cython.longlong, index=cython.longlong

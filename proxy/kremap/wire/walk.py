@@ -6,6 +6,9 @@ may rely on integers overflowing, or on their not doing so.
 
 COMPILED = not __file__.endswith(".py")
 
+_BATCH_HEADER_BYTES = 61
+_CODEC_AT = 22
+
 # Offset delta, timestamp delta, key, value, and the headers as they are encoded.
 RawRecord = tuple[int, int, memoryview | None, memoryview | None, memoryview]
 
@@ -47,6 +50,20 @@ class _Cursor:
             return -1
         self.at += length
         return length
+
+    def has_key(self, prefix: bytes) -> bool:
+        try:
+            self.varint(32)
+            self.at += 1
+            self.varint(64)
+            self.varint(32)
+            length = min(self.varint(32), self.size - self.at)
+        except MalformedRecords:  # a broker may cut the last batch short
+            return False
+        index = 0
+        while index < min(len(prefix), length) and self.data[self.at + index] == prefix[index]:
+            index += 1
+        return index == len(prefix)
 
     def next_record(self) -> int:
         length = self.varint(32)
@@ -91,6 +108,24 @@ def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[i
     if cursor.at != cursor.size:
         raise MalformedRecords(f"there are bytes after the {count} records that the batch declares")
     return lowest, highest
+
+
+def any_batch_begins_with_key(data: memoryview, prefix: bytes, if_compressed: bool) -> bool:
+    """Whether any batch's first key has a prefix. For a compressed batch, the caller gives the answer."""
+    cursor, start = _Cursor(data), 0
+    while start + _BATCH_HEADER_BYTES < cursor.size:
+        if cursor.data[start + _CODEC_AT] & 7:
+            if if_compressed:
+                return True
+        else:
+            cursor.at = start + _BATCH_HEADER_BYTES
+            if cursor.has_key(prefix):
+                return True
+        length = 0
+        for index in range(start + 8, start + 12):
+            length = length << 8 | cursor.data[index]
+        start += 12 + length
+    return False
 
 
 def split_records(data: memoryview, count: int) -> list[RawRecord]:

@@ -11,6 +11,7 @@ from kremap.log import commits, entry, state
 from kremap.log.entry import Checkpoint, Kind, UnknownFormat, Waypoint
 from kremap.log.ledger import Halt, Ledger, Placed, Scope
 from kremap.log.registration import Registration
+from kremap.log.saved import snapshot_record
 from kremap.log.snapshot import decode_snapshot, encode_snapshot, snapshot_position
 from kremap.mapping import PartitionRemapper
 from kremap.wire import batch as batches
@@ -142,7 +143,7 @@ def _state_seeds():
         state.ports_record(1, {1: 1}),
     ]
     seeds = [seed for record in records for seed in _with_odd_json(*record)]
-    return [*seeds, joined(*state.snapshot_record(TOPIC_ID, 0, b"snapshot"))]
+    return [*seeds, joined(*snapshot_record(TOPIC_ID, 0, b"snapshot"))]
 
 
 def _parse_commit(data):

@@ -1,0 +1,106 @@
+"""The one place that decides what a client may do, where the proxy answers or acts in the broker's stead.
+
+Each right has a *probe*: a request that changes nothing, on the client's own connection, so that the broker's
+authorizer judges it. A probe allows on one known answer. Any other, a failure too, is a refusal.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from datetime import timedelta
+from enum import Enum
+from typing import NamedTuple
+
+from kremap.storage.lanes import Fault
+from kremap.upstream.connection import Connection
+from kremap.upstream.tasks import now
+from kremap.wire import fetch, produce
+from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode
+from kremap.wire.primitives import Buffer, TopicKey
+
+# The broker checks a right before it looks for the partition.
+NO_SUCH_PARTITION = 2**31 - 1
+
+_HOLDS_SECONDS = 5
+_REMEMBERED = 10_000
+_NO_ANSWER = Fault(
+    ErrorCode.request_timed_out, "kremap: the broker didn't say whether this client may do that"
+)
+
+# Asks about topics by the broker's names, given their partition counts there.
+_Ask = Callable[[Connection, Mapping[str, int]], Awaitable[dict[TopicKey, Fault]]]
+
+
+async def _describe(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fault]:
+    request = {"topics": [{"name": name} for name in topics], "allow_auto_topic_creation": False}
+    rows = (await via.call(Api.METADATA, request)).topics
+    # Both answers come after the check, and a name that is still to be created may be described too.
+    missing = ErrorCode.unknown_topic_or_partition
+    return {row.name: Fault(0 if row.error_code == missing else row.error_code) for row in rows}
+
+
+async def _read(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fault]:
+    version = min(via.best_version(Api.FETCH), fetch.FIRST_WITH_TOPIC_IDS - 1)
+    nowhere = [fetch.FetchPartition(NO_SUCH_PARTITION, -1, 0, -1, 1)]
+    response = await via.fetch(version, fetch.FetchRequest([(name, nowhere) for name in topics]))
+    return {name: Fault(row.error) for name, rows in response.topics for row in rows}
+
+
+async def _write(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fault]:
+    version = min(via.best_version(Api.PRODUCE), produce.FIRST_WITH_TOPIC_IDS - 1)
+    nowhere: list[tuple[int, Sequence[Buffer]]] = [(NO_SUCH_PARTITION, [b""])]
+    response = await via.produce(
+        version, produce.ProduceRequest(None, 1, 0, [(name, nowhere) for name in topics])
+    )
+    return {name: Fault(row.error, row.message) for name, rows in response.topics for row in rows}
+
+
+async def _alter(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fault]:
+    rows = [{"name": name, "count": count + 1, "assignments": None} for name, count in topics.items()]
+    request = {"topics": rows, "timeout": timedelta(seconds=30), "validate_only": True}
+    results = (await via.call(Api.CREATE_PARTITIONS, request, wait_ms=30_000)).results
+    return {row.name: Fault(row.error_code, row.error_message) for row in results}
+
+
+class _Probe(NamedTuple):
+    ask: _Ask
+    allowed_if: int
+    holds_seconds: float
+
+
+class Right(Enum):
+    DESCRIBE = _Probe(_describe, ErrorCode.none, 0)
+    READ = _Probe(_read, ErrorCode.unknown_topic_or_partition, _HOLDS_SECONDS)
+    WRITE = _Probe(_write, ErrorCode.unknown_topic_or_partition, _HOLDS_SECONDS)
+    ALTER = _Probe(_alter, ErrorCode.none, 0)
+
+
+class Rights:
+    """One client connection's. Topics go by the broker's names, since ACLs do."""
+
+    def __init__(self, upstream: Connection) -> None:
+        self._upstream = upstream
+        self._until: dict[tuple[str, str], float] = {}  # by right and topic
+
+    def has(self, right: Right, topic: str) -> bool:
+        """Whether the broker has allowed it so lately that it needn't be asked."""
+        return now() < self._until.get((right._name_, topic), 0)
+
+    def note(self, right: Right, topic: str) -> None:
+        """The broker has just allowed it, as by taking a write."""
+        if len(self._until) > _REMEMBERED:
+            self._until = {key: until for key, until in self._until.items() if until > now()}
+        self._until[right._name_, topic] = now() + right._value_.holds_seconds
+
+    async def refusals(self, right: Right, topics: Collection[str] | Mapping[str, int]) -> dict[str, Fault]:
+        """For each topic where the client lacks a right, why. ALTER needs the broker's partition counts."""
+        counts = topics if isinstance(topics, Mapping) else dict.fromkeys(topics, 0)
+        asked = {name: count for name, count in counts.items() if not self.has(right, name)}
+        answers = await right.value.ask(self._upstream, asked) if asked else {}
+        refused = {}
+        for name in asked:
+            answer = answers.get(name)
+            if answer is not None and answer.error == right.value.allowed_if:
+                self.note(right, name)
+            else:
+                refused[name] = answer if answer and answer.error else _NO_ANSWER
+        return refused

@@ -1,0 +1,198 @@
+"""CreateTopics, and auto-creation by Metadata."""
+
+from time import time
+from typing import NamedTuple
+
+from kremap.config import Rule
+from kremap.config.rules import OWN_TOPICS, is_compacted
+from kremap.control.catalog import Found
+from kremap.control.routes import Refusal
+from kremap.handlers.alter_configs import breaks_remapping
+from kremap.handlers.client import Client
+from kremap.handlers.declare import Call, translates
+from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES, with_headroom
+from kremap.log.registration import Registration
+from kremap.log.state import Intent, intent_record, limit_record
+from kremap.mapping import PartitionRemapper
+from kremap.telemetry.logs import log
+from kremap.upstream import requests
+from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.messages import Message, revise
+
+_BROKER_DEFAULT = -1
+
+
+@translates(Api.CREATE_TOPICS, "Under a rule, P partitions are created and registered.")
+async def create_topics(call: Call) -> Message:
+    passing, results = [], []
+    for topic in call.message.topics:
+        try:
+            result = await _create(call.client, topic, validate_only=call.message.validate_only)
+        except KafkaError as error:
+            call.client.report(call.request, error.code, error.message, Refusal(error.code, name=topic.name))
+            result = {"name": topic.name, "error_code": error.code, "error_message": error.message}
+        if result is None:
+            passing.append(topic)
+        else:
+            results.append(result)
+    response = await call.forward(topics=passing)
+    return revise(response, topics=[*response.topics, *results])
+
+
+async def auto_create(call: Call, found: dict[str, Found]) -> dict[str, Found]:
+    """Creates missing topics if the broker would. It must not itself create those that a rule remaps."""
+    client, catalog = call.client, call.client.backend.catalog
+    missing = [
+        name
+        for name, each in found.items()
+        if each.metadata.error_code == ErrorCode.unknown_topic_or_partition
+    ]
+    missing = [name for name in missing if name not in OWN_TOPICS and not catalog.is_reserved(name)]
+    ruled = [name for name in missing if _rule_for(client, name)]
+    plain = [name for name in missing if name not in ruled]
+    if ruled and (await _broker_settings(client)).get("auto.create.topics.enable") == "true":
+        for name in ruled:
+            try:
+                if await _create(client, _Asked(name), validate_only=False) is None:
+                    plain.append(name)
+            except KafkaError as error:
+                client.report(call.request, error.code, error.message, Refusal(error.code, name=name))
+    created = await client.view.find([name for name in ruled if name not in plain]) if ruled else {}
+    if plain:
+        response = await client.backend.cluster.metadata(
+            plain, client.upstream, allow_auto_topic_creation=True
+        )
+        created |= {
+            each.name: Found(Refusal(each.error_code or ErrorCode.leader_not_available), each)
+            for each in response.topics
+        }
+    return created
+
+
+class _Asked(NamedTuple):
+    """What auto-creation asks for, in the form of a CreateTopics row."""
+
+    name: str
+    num_partitions: int = _BROKER_DEFAULT
+    replication_factor: int = _BROKER_DEFAULT
+    assignments: tuple[()] = ()
+    configs: tuple[()] = ()
+
+
+def _rule_for(client: Client, name: str) -> Rule | None:
+    rule = client.backend.catalog.rules.rule_for(name)
+    return None if rule is None or rule.passes_through else rule
+
+
+async def _broker_settings(client: Client) -> dict[str, str]:
+    cluster = client.backend.cluster
+    try:
+        return await requests.settings(cluster, str(cluster.live[0]), requests.BROKER_RESOURCE)
+    except KafkaError as error:
+        log.warning("can't read the broker's configs, so no remapped topic is auto-created", cause=str(error))
+        return {}
+
+
+async def _create(client: Client, topic: Message, *, validate_only: bool) -> Message | None:
+    """The result, or None if the topic is to be created as asked and pass through."""
+    if topic.name in OWN_TOPICS or client.backend.catalog.is_reserved(topic.name):
+        raise KafkaError(ErrorCode.topic_already_exists, f"the name {topic.name} is reserved by kremap")
+    rule = _rule_for(client, topic.name)
+    stored = (await client.view.find([topic.name]))[topic.name].metadata
+    if not stored.error_code or stored.name != topic.name:  # the broker knows whether this client may be told
+        refusal = await requests.create_topic(client.upstream, stored.name, 1, 1, {}, validate_only=True)
+        if refusal.error_code:
+            message = (refusal.error_message or "").replace(stored.name, topic.name)
+            return revise(refusal, name=topic.name, error_message=message)
+    if rule is None:
+        return None
+    configs = rule.config | {config.name: config.value for config in topic.configs}
+    replicas = (
+        topic.replication_factor
+        if topic.replication_factor != _BROKER_DEFAULT
+        else rule.replication_factor or _BROKER_DEFAULT
+    )
+    stored_name = rule.physical_topic or topic.name
+
+    # A dry run has the broker check the configs and tell its defaults. It judges the creation itself, too.
+    partitions = rule.physical_partitions or (
+        1 if topic.num_partitions != _BROKER_DEFAULT else _BROKER_DEFAULT
+    )
+    trial = await requests.create_topic(
+        client.upstream, stored_name, partitions, replicas, configs, validate_only=True
+    )
+    if trial.error_code:
+        return revise(trial, name=topic.name)
+    settings = configs | {config.name: config.value for config in trial.configs or ()}
+    remapper = _mapping_for(rule, topic, trial.num_partitions, settings)
+    if remapper is None:
+        if rule.physical_partitions and not validate_only:
+            count = rule.physical_partitions
+            await client.backend.store.write(
+                [intent_record(topic.name, Intent(count, count, int(time() * 1000)))]
+            )
+        return None
+    if excess := client.backend.config.mapping.excess(remapper.virtual_partitions):
+        raise KafkaError(ErrorCode.invalid_partitions, f"kremap: {excess}")
+    result = trial
+    if not validate_only:
+        limit = int(settings.get(MAX_MESSAGE_BYTES) or KAFKA_DEFAULT)
+        result = await _create_and_register(
+            client, topic.name, stored_name, remapper, replicas, configs, limit
+        )
+    return revise(result, name=topic.name, num_partitions=remapper.virtual_partitions, configs=trial.configs)
+
+
+def _mapping_for(
+    rule: Rule, topic: Message, default_count: int, settings: dict[str, str]
+) -> PartitionRemapper | None:
+    asked = topic.num_partitions
+    remapper = rule.remapper(default_count if asked == _BROKER_DEFAULT else asked)
+    code = ErrorCode.invalid_partitions
+    if topic.assignments:
+        code, reason = ErrorCode.invalid_replica_assignment, "its partitions can't be assigned one by one"
+    elif is_compacted(settings):
+        code, reason = ErrorCode.invalid_config, breaks_remapping("cleanup.policy", "compact") or ""
+    elif remapper is None:
+        reason = f"its number of partitions must be a multiple of {rule.compression_ratio}"
+    elif asked not in (_BROKER_DEFAULT, remapper.virtual_partitions):
+        reason = f"it must have {remapper.virtual_partitions} partitions"
+    else:
+        return remapper
+    if rule.kind == "name":  # created as asked, it would be refused
+        raise KafkaError(code, f"kremap has a rule for {topic.name}: {reason}")
+    log.warning(
+        "a topic that matches a rule is created as asked, and passes through", topic=topic.name, reason=reason
+    )
+    return None
+
+
+async def _create_and_register(
+    client: Client,
+    name: str,
+    stored_name: str,
+    remapper: PartitionRemapper,
+    replicas: int,
+    configs: dict[str, str],
+    limit: int,
+) -> Message:
+    store, physical = client.backend.store, remapper.physical_partitions
+    await store.write(
+        [intent_record(stored_name, Intent(remapper.virtual_partitions, physical, int(time() * 1000)))]
+    )
+    is_inherited = MAX_MESSAGE_BYTES not in configs
+    configs = configs | {MAX_MESSAGE_BYTES: str(with_headroom(limit))}
+    result = await requests.create_topic(client.upstream, stored_name, physical, replicas, configs)
+    if not result.error_code:
+        registration = Registration.of(result.topic_id, name, remapper, physical_topic=stored_name)
+        await store.register(registration, limit_record(result.topic_id, limit, inherited=is_inherited))
+        log.info(
+            "created and registered a topic",
+            topic=name,
+            virtual=remapper.virtual_partitions,
+            physical=physical,
+        )
+    if result.error_code != ErrorCode.topic_already_exists:  # else it is the intent of whoever came first
+        await store.write([intent_record(stored_name, None)])
+    return result

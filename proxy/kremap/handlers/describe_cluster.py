@@ -1,0 +1,12 @@
+"""DescribeCluster."""
+
+from kremap.handlers.declare import Call, translates
+from kremap.handlers.metadata import advertised
+from kremap.wire.api import Api
+from kremap.wire.messages import Message, revise
+
+
+@translates(Api.DESCRIBE_CLUSTER, "Brokers have the proxy's addresses.")
+async def describe_cluster(call: Call) -> Message:
+    response = await call.forward()
+    return revise(response, brokers=await advertised(call, response.brokers, "broker_id"))

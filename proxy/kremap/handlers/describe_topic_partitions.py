@@ -1,0 +1,71 @@
+"""DescribeTopicPartitions (KIP-966)."""
+
+from collections.abc import Iterable
+
+from kremap.config.rules import OWN_TOPICS
+from kremap.control.routes import Refusal, Remapped
+from kremap.handlers.declare import Call, translates
+from kremap.wire.api import Api
+from kremap.wire.messages import Message, revise
+
+_MAX_PAGE = 2000  # Kafka's default for max.request.partition.size.limit
+
+
+@translates(Api.DESCRIBE_TOPIC_PARTITIONS, "As Metadata, in pages of virtual partitions.")
+async def describe_topic_partitions(call: Call) -> Message:
+    view, cursor = call.client.view, call.message.cursor
+    names = [row.name for row in call.message.topics]
+    found = await (view.find(names) if names else view.find_all())
+    room = max(min(call.message.response_partition_limit, _MAX_PAGE), 1)
+    page: dict[str, range] = {}
+    next_cursor = None
+    for name in sorted(name for name in found if not cursor or name >= cursor.topic_name):
+        route, topic = found[name]
+        count = route.remapper.virtual_partitions if isinstance(route, Remapped) else len(topic.partitions)
+        first = max(cursor.partition_index, 0) if cursor and name == cursor.topic_name else 0
+        if room:
+            page[name] = range(first, min(first + room, 0 if isinstance(route, Refusal) else count))
+        if not room or (first + room < count and not isinstance(route, Refusal)):
+            next_cursor = {"topic_name": name, "partition_index": first + room}
+            break
+        room -= len(page[name])
+    stored = [found[name].metadata.name for name in page if not isinstance(found[name].route, Refusal)]
+    described = await _describe_whole(call, stored)
+    topics = []
+    for name, indexes in page.items():
+        route, topic = found[name]
+        if isinstance(route, Refusal):
+            topics.append({"name": name, "error_code": route.error})
+            continue
+        row, rows = described[topic.name]
+        rows = _as_lanes(route, rows) if isinstance(route, Remapped) else rows
+        is_internal = row.is_internal or name in OWN_TOPICS
+        topics.append(
+            revise(row, name=name, partitions=rows[indexes.start : indexes.stop], is_internal=is_internal)
+        )
+    return {"topics": topics, "next_cursor": next_cursor}
+
+
+async def _describe_whole(call: Call, names: list[str]) -> dict[str, tuple[Message, list[Message]]]:
+    described: dict[str, tuple[Message, list[Message]]] = {}
+    cursor = None
+    while names:
+        topics = [{"name": name} for name in names]
+        response = await call.forward(topics=topics, cursor=cursor, response_partition_limit=_MAX_PAGE)
+        for topic in response.topics:
+            described.setdefault(topic.name, (topic, []))[1].extend(topic.partitions)
+        if (cursor := response.next_cursor) is None:
+            break
+    return described
+
+
+def _as_lanes(topic: Remapped, rows: Iterable[Message]) -> list[Message]:
+    """A row for each virtual partition, in order, from those of the physical ones."""
+    lanes: dict[int, Message] = {}
+    for row in rows:
+        if row.partition_index < len(topic.logs):
+            fields = revise(row)
+            lanes |= {
+                lane: fields | {"partition_index": lane} for lane in topic.remapper.lanes(row.partition_index)
+            }
+    return [lanes[lane] for lane in sorted(lanes)]

@@ -1,0 +1,34 @@
+cimport cython
+
+from kremap.log.judge cimport Plan, Verdict, Write, plan_writes
+from kremap.log.ledger cimport Ledger, Placed
+from kremap.wire.batch cimport NewRecord
+
+
+@cython.final
+@cython.no_gc
+cdef class PhysicalBatch:
+    cdef public object stamp
+    cdef public list writes, records
+
+
+@cython.final
+cdef class PackedAppender:
+    cdef public object registration, log_start
+    cdef public Ledger ledger
+    cdef public dict at_log_start
+    cdef dict _awaited
+    cdef object _last_waypoint
+    cdef Py_ssize_t _bytes_since_waypoint
+
+    cpdef observe(self, Py_ssize_t size, list events)
+    @cython.locals(ledger=Ledger)
+    cpdef earliest(self, lane)
+    @cython.locals(head=Write, waypoint=NewRecord, room=Py_ssize_t, plan=Plan, write=Write, records=list)
+    cpdef tuple plan(self, writes, stalls, Py_ssize_t max_bytes)
+    @cython.locals(write=Write)
+    cpdef expect(self, PhysicalBatch batch)
+    @cython.locals(write=Write)
+    cpdef forget(self, PhysicalBatch batch)
+    @cython.locals(write=Write, placed=Placed, verdicts=list)
+    cpdef list read_back(self, PhysicalBatch batch, base_offset, bint is_stamped)

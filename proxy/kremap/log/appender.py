@@ -1,0 +1,125 @@
+"""The end of a packed physical partition, as a writer needs it: what to send next, and what has landed.
+
+It is told of each batch that the ledger folds, and does no I/O, so the simulation runs it as it is.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from kremap.log import entry
+from kremap.log.entry import ENTRY_OVERHEAD, Counters
+from kremap.log.judge import Plan, Verdict, Write, plan_writes
+from kremap.log.ledger import Event, Ledger, Passed, Placed
+from kremap.log.registration import Registration
+from kremap.log.stalls import Stalls
+from kremap.mapping import VirtualOffset, VirtualPartition
+from kremap.wire.batch import HEADER_BYTES, NewRecord, Stamp
+
+WAYPOINT_SPACING = 256 * 1024
+
+_ZERO = VirtualOffset(0)
+
+
+@dataclass
+class PhysicalBatch:
+    stamp: Stamp
+    writes: list[Write]  # those that its last records hold, in order; none for a lone waypoint
+    records: list[NewRecord]
+
+
+class PackedAppender:
+    def __init__(self, registration: Registration) -> None:
+        self.registration = registration  # the latest, which waypoints carry for a repair
+        self.ledger: Ledger | None = None  # None while the partition is not followed
+        self.log_start = 0
+        self.at_log_start: Counters = {}
+        # The entries in flight, by their unique numbers, and where each was seen to land.
+        self._awaited: dict[int, Placed | None] = {}
+        self._last_waypoint = -1  # the position that it told of
+        self._bytes_since_waypoint = 0
+
+    @property
+    def position(self) -> int:
+        return -1 if self.ledger is None else self.ledger.position
+
+    @property
+    def has_batches_in_flight(self) -> bool:
+        return bool(self._awaited)
+
+    def observe(self, size: int, events: list[Event]) -> None:
+        """The ledger has folded a physical batch of this size."""
+        self._bytes_since_waypoint += size
+        for event in events:
+            if isinstance(event, Placed):
+                if event.unique in self._awaited:
+                    self._awaited[event.unique] = event
+            elif isinstance(event, Passed):
+                self._last_waypoint, self._bytes_since_waypoint = event.checkpoint.position, size
+
+    def earliest(self, lane: VirtualPartition) -> VirtualOffset:
+        start, ledger = self.at_log_start.get(lane, _ZERO), self.ledger
+        return max(start, ledger.floors.get(lane, _ZERO)) if ledger is not None and ledger.floors else start
+
+    def plan(
+        self, writes: Collection[Write], stalls: Stalls, max_bytes: int
+    ) -> tuple[Plan, PhysicalBatch | None]:
+        """Judges the oldest writes. A waypoint that is due and doesn't fit beside them goes first, alone."""
+        assert self.ledger is not None
+        head, waypoint, room = next(iter(writes)), None, max_bytes
+        is_due = self._bytes_since_waypoint >= WAYPOINT_SPACING or self._last_waypoint < self.log_start
+        if is_due and not head.alone:
+            waypoint = self._waypoint(head)
+            room -= ENTRY_OVERHEAD + len(waypoint.value or b"")
+        plan = plan_writes(self.ledger, writes, stalls, room)
+        for write, verdict in plan.settled:
+            verdict.log_start = self.earliest(write.lane)
+        if not plan.merged:
+            return plan, None
+        if waypoint is not None and plan.size > room >= HEADER_BYTES:
+            return plan, PhysicalBatch(plan.stamp, [], [waypoint])
+        records = [write.as_entry() for write in plan.merged]
+        if waypoint is not None and plan.size <= room:
+            waypoint.timestamp = records[0].timestamp
+            records.insert(0, waypoint)
+        return plan, PhysicalBatch(plan.stamp, plan.merged, records)
+
+    def empty_batch(self, stamp: Stamp, head: Write) -> PhysicalBatch:
+        """A batch that holds no data, and so is safe under any stamp."""
+        return PhysicalBatch(stamp, [], [self._waypoint(head)])
+
+    def expect(self, batch: PhysicalBatch) -> None:
+        """From now until `forget`, notes where the batch's entries land."""
+        for write in batch.writes:
+            self._awaited[write.unique] = None
+
+    def forget(self, batch: PhysicalBatch) -> None:
+        for write in batch.writes:
+            self._awaited.pop(write.unique, None)
+
+    def read_back(self, batch: PhysicalBatch, base_offset: int, is_stamped: bool) -> list[Verdict] | None:
+        """A verdict per write, if this very batch lies at the offset that the broker gave it.
+
+        The ledger must have passed that offset. The broker also answers with the offset of another batch, if
+        that had the same sequence numbers.
+        """
+        if not batch.writes:
+            return [] if self._has_moved_on(batch.stamp) else None
+        verdicts, position = [], base_offset + len(batch.records) - len(batch.writes)
+        for write in batch.writes:
+            placed = self._awaited.get(write.unique)
+            if placed is None or placed.position != position or placed.lane != write.lane:
+                return None
+            timestamp = placed.timestamp if is_stamped else -1
+            verdicts.append(Verdict(0, placed.offset, timestamp, None, self.earliest(write.lane)))
+            position += 1
+        return verdicts
+
+    def _has_moved_on(self, stamp: Stamp) -> bool:
+        producer = None if self.ledger is None else self.ledger.producers.get(stamp.producer_id)
+        return producer is not None and (producer.epoch, producer.next_sequence) != stamp[1:3]
+
+    def _waypoint(self, head: Write) -> NewRecord:
+        assert self.ledger is not None
+        scope = self.ledger.scope
+        waypoint = entry.Waypoint(self.registration, scope.partition, self.ledger.checkpoint())
+        return entry.waypoint_entry(waypoint, scope.first_lane, head.timestamp)

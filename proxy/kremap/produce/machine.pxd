@@ -1,0 +1,34 @@
+cimport cython
+
+from kremap.log.appender cimport PhysicalBatch
+from kremap.log.judge cimport Plan, Verdict, Write
+from kremap.produce.queue cimport Queue
+from kremap.produce.submission cimport Submission
+from kremap.wire.produce cimport Outcome
+
+
+@cython.final
+cdef class ProduceMachine:
+    cdef readonly list finished
+    cdef public long long lost_swaps
+    cdef object _stalls, _agenda
+    cdef dict _queues, _passed
+    cdef double _deadline
+
+    @cython.locals(queue=Queue)
+    cpdef submit(self, Submission submission)
+    @cython.locals(queue=Queue, outcome=Outcome, owner=Submission, index=Py_ssize_t)
+    cpdef answered(self, action, list outcomes, throttle_ms)
+    @cython.locals(queue=Queue, batch=PhysicalBatch, owner=Submission, deadline=double)
+    cdef _begin_round(self, double moment)
+    @cython.locals(owner=Submission)
+    cdef bint _tidy(self, Queue queue, double moment) except -1
+    @cython.locals(plan=Plan, batch=PhysicalBatch, may_answer=bint)
+    cdef PhysicalBatch _plan(self, Queue queue, double moment)
+    @cython.locals(queue=Queue)
+    cdef _continue_round(self)
+    @cython.locals(batch=PhysicalBatch, verdicts=list, index=Py_ssize_t)
+    cdef _read_back(self, Queue queue, Outcome outcome)
+    cdef PhysicalBatch _take_batch(self, Queue queue)
+    @cython.locals(submission=Submission, outcome=Outcome)
+    cdef Outcome _settle(self, Queue queue, Write write, Verdict verdict)

@@ -1,0 +1,311 @@
+"""The write path of one client connection, as a state machine: events in, actions out, no I/O and no clock.
+
+It works in rounds. A round plans one physical batch per queue, sends them as one Produce, and ends when every
+queue is ready again. Only what the ledger shows is acknowledged: the broker also acknowledges a batch that it
+dropped because another replica wrote other data under the same sequence number. Such a *lost swap* is planned
+again.
+
+The driver calls `next_action`, carries that out, reports the result, and repeats.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+
+from kremap.log.appender import PhysicalBatch
+from kremap.log.judge import Plan, Verdict, Write
+from kremap.log.stalls import Stalls
+from kremap.produce.actions import (
+    Action,
+    AwaitPosition,
+    BackOff,
+    CheckPermission,
+    DescribeProducer,
+    ReadSettings,
+    RunBarriers,
+    Send,
+)
+from kremap.produce.queue import Queue, State
+from kremap.produce.submission import Submission
+from kremap.storage.lanes import Barrier, Fault, LaneLog
+from kremap.wire.batch import TRANSACTIONAL, Stamp
+from kremap.wire.errors import ErrorCode
+from kremap.wire.produce import Outcome
+
+_TIMED_OUT = Fault(ErrorCode.request_timed_out, "the log didn't show the batch in time")
+_MOVED = Fault(ErrorCode.not_leader_or_follower, "the topic has moved, or is gone")
+_TOO_EARLY = Verdict(ErrorCode.not_enough_replicas, message="an earlier batch may still be on its way")
+_SEQUENCE_ERRORS = (
+    ErrorCode.out_of_order_sequence_number,
+    ErrorCode.duplicate_sequence_number,
+    ErrorCode.unknown_producer_id,
+)
+_CONTENT_ERRORS = (
+    ErrorCode.message_too_large,
+    ErrorCode.record_list_too_large,
+    ErrorCode.invalid_timestamp,
+    ErrorCode.invalid_record,
+    ErrorCode.corrupt_message,
+)
+
+
+class ProduceMachine:
+    def __init__(self, stalls: Stalls) -> None:
+        self.finished: list[Submission] = []  # all their outcomes are filled in; the driver takes them out
+        self.lost_swaps = 0  # likewise
+        self._stalls = stalls
+        self._queues: dict[LaneLog, Queue] = {}
+        self._agenda: deque[Queue] = deque()  # holds every queue that is not ready
+        self._passed: dict[LaneLog, int] = {}  # each log's generation at its last barrier
+        self._deadline = 0.0  # of the last Produce
+
+    def submit(self, submission: Submission) -> None:
+        for topic, log, write in submission.writes:
+            if (queue := self._queues.get(log)) is None:
+                queue = self._queues[log] = Queue(topic, log)
+            queue.topic = topic
+            queue.writes[write] = submission
+
+    def next_action(self, moment: float) -> Action | None:
+        """None once nothing is waiting."""
+        while self._queues:
+            if (action := self._continue_round() or self._begin_round(moment)) is not None:
+                return action
+        return None
+
+    def abandon_transactions(self) -> None:
+        """The client is gone, and may end its transaction: a batch must not land after that."""
+        for queue in self._queues.values():
+            for submission in queue.writes.values():
+                if submission.transaction:
+                    submission.deadline = 0
+
+    def stop(self) -> None:
+        """Drops all that waits, with no outcome."""
+        for queue in self._queues.values():
+            self._take_batch(queue)
+        self._queues, self._agenda = {}, deque()
+
+    # The results of actions.
+
+    def barriers_ran(self, action: RunBarriers, results: Mapping[LaneLog, Barrier | Fault]) -> None:
+        self._passed = {log: generation for log, generation in self._passed.items() if log.in_use}
+        for write in action.waiting:
+            write.after_barrier = True
+        for queue in action.queues:
+            if isinstance(result := results[queue.log], Barrier):
+                self._passed[queue.log] = result.generation
+                queue.enter("ready")
+            else:
+                self._passed.pop(queue.log, None)
+                self.failed(queue, result)
+
+    def permission_checked(self, queue: Queue, refusal: Fault | None) -> None:
+        if refusal:
+            self.failed(queue, refusal)
+        else:
+            queue.may_answer = True
+            queue.enter("ready")
+
+    def producer_described(self, queue: Queue, known: tuple[int, int] | None) -> None:
+        """`known` is the broker's epoch and next sequence. The ledger has pruned the producer, or lags."""
+        lost, queue.lost_with = queue.lost_with, None
+        assert lost is not None
+        may_raise_epoch = (
+            not lost.attributes & TRANSACTIONAL
+        )  # in a transaction, a later epoch is a successor's
+        if (
+            known
+            and known != lost[1:3]
+            and (known[0] == lost.epoch or (known[0] > lost.epoch and may_raise_epoch))
+        ):
+            queue.resync_with = Stamp(lost.producer_id, known[0], known[1], lost.attributes)
+        queue.enter("ready" if queue.resync_with else "backing_off")
+
+    def resumed(self, queue: Queue) -> None:
+        queue.enter("ready")
+
+    def failed(self, queue: Queue, fault: Fault) -> None:
+        """An action for a queue with nothing in flight couldn't be carried out."""
+        self._fail(queue, list(queue.writes), fault)
+        queue.enter("ready")
+
+    def answered(self, action: Send, outcomes: list[Outcome], throttle_ms: int) -> None:
+        for index, queue in enumerate(action.queues):
+            outcome = outcomes[index]
+            if throttle_ms:
+                owner = queue.writes[self._sent_for(queue)[0]]
+                owner.throttle_ms = max(owner.throttle_ms, throttle_ms)
+            if outcome.error:
+                queue.enter(self._refused(queue, outcome))
+            else:
+                queue.outcome = outcome
+                queue.enter("reading_back")
+
+    def position_missed(self, queue: Queue) -> None:
+        self._fail(queue, self._sent_for(queue), _TIMED_OUT)
+        self._take_batch(queue)
+        queue.enter("ready")
+
+    # A round.
+
+    def _begin_round(self, moment: float) -> Action | None:
+        sending: list[Queue] = []
+        others: list[Queue] = []
+        transaction, deadline = None, float("inf")
+        for queue in list(self._queues.values()):
+            batch = self._plan(queue, moment) if self._tidy(queue, moment) else None
+            if queue.state != "ready":
+                others.append(queue)
+            elif batch is not None:
+                owner = queue.writes[batch.writes[0] if batch.writes else queue.head()]
+                if not sending or owner.transaction == transaction:  # else it goes in a later round
+                    transaction, deadline = owner.transaction, min(deadline, owner.deadline)
+                    queue.batch, queue.resync_with = batch, None
+                    queue.log.appender.expect(batch)
+                    queue.enter("in_flight")
+                    sending.append(queue)
+        self._agenda.extend(sending)
+        self._agenda.extend(others)
+        self._deadline = deadline
+        return Send(sending, transaction, deadline) if sending else None
+
+    def _tidy(self, queue: Queue, moment: float) -> bool:
+        """Fails what can't be sent any more. False if that leaves nothing, and the queue is dropped."""
+        if queue.writes and not queue.topic.is_current:
+            self._fail(queue, list(queue.writes), _MOVED)
+        elif expired := [write for write, owner in queue.writes.items() if owner.deadline <= moment]:
+            self._fail(queue, expired, _TIMED_OUT)
+        if not queue.writes:
+            del self._queues[queue.log]
+        return bool(queue.writes)
+
+    def _plan(self, queue: Queue, moment: float) -> PhysicalBatch | None:
+        log, may_answer, queue.may_answer = queue.log, queue.may_answer, False
+        if self._passed.get(log) != log.generation:
+            queue.enter("needs_barrier")
+            return None
+        log.use()
+        if queue.resync_with is not None:  # once a batch without data has landed, the ledger knows the number
+            return log.appender.empty_batch(queue.resync_with, queue.head())
+        plan, batch = log.appender.plan(queue.writes, self._stalls, queue.topic.physical_max_bytes)
+        if plan.settled:
+            if not may_answer:
+                queue.enter("needs_permission")
+                return None
+            self._answer_from_ledger(queue, plan, moment)
+        if batch is None:
+            if plan.needs_barrier:
+                queue.enter("needs_barrier")
+        elif queue.lost_with is not None and batch.stamp == queue.lost_with:
+            queue.enter("needs_resync")
+            return None
+        return batch
+
+    def _answer_from_ledger(self, queue: Queue, plan: Plan, moment: float) -> None:
+        """librdkafka can send a new leader the next batch while it takes one back from the old leader.
+
+        A sequence error would make it double records, so under a new leader a gap must be there a second
+        time.
+        """
+        for write, verdict in plan.settled:
+            may_be_early = (
+                verdict.error == ErrorCode.out_of_order_sequence_number
+                and moment < queue.log.leader_is_new_until
+                and not self._stalls.has_come_back(write.topic, write.lane, write.header)
+            )
+            self._settle(queue, write, _TOO_EARLY if may_be_early else verdict)
+
+    def _continue_round(self) -> Action | None:
+        while self._agenda:
+            queue = self._agenda[0]
+            if queue.state == "reading_back":
+                assert queue.outcome is not None
+                if queue.log.appender.position <= queue.outcome.base_offset:
+                    return AwaitPosition(queue, queue.outcome.base_offset + 1, self._deadline)
+                queue.enter(state := self._read_back(queue, queue.outcome))
+                if state != "ready":  # the other read-backs come first
+                    self._agenda.rotate(-1)
+            elif queue.state == "ready":
+                self._agenda.popleft()
+            else:
+                return self._action_for(queue)
+        return None
+
+    def _action_for(self, queue: Queue) -> Action:
+        if queue.state == "needs_barrier":
+            behind = [each for each in self._agenda if each.state == "needs_barrier"]
+            return RunBarriers(behind, [write for each in behind for write in each.writes])
+        if queue.state == "needs_permission":
+            return CheckPermission(queue)
+        if queue.state == "needs_resync":
+            assert queue.lost_with is not None
+            return DescribeProducer(queue, queue.lost_with.producer_id)
+        if queue.state == "backing_off":
+            return BackOff(queue)
+        assert queue.state == "needs_settings", queue.state
+        return ReadSettings(queue)
+
+    def _read_back(self, queue: Queue, outcome: Outcome) -> State:
+        batch = queue.batch
+        assert batch is not None
+        verdicts = queue.log.appender.read_back(batch, outcome.base_offset, outcome.append_time >= 0)
+        self._take_batch(queue)
+        if verdicts is not None:
+            for index, write in enumerate(batch.writes):
+                self._settle(queue, write, verdicts[index])
+        elif batch.stamp.producer_id >= 0:
+            return self._lose_swap(queue, batch)
+        else:  # with no sequence number, they must not be sent again
+            self._fail(queue, batch.writes, _TIMED_OUT)
+        queue.lost_with = None
+        return "ready"
+
+    def _refused(self, queue: Queue, outcome: Outcome) -> State:
+        writes, batch, error = self._sent_for(queue), self._take_batch(queue), outcome.error
+        assert batch is not None
+        is_plain = not batch.stamp.attributes & TRANSACTIONAL
+        if error in _SEQUENCE_ERRORS or (error == ErrorCode.invalid_producer_epoch and is_plain):
+            return self._lose_swap(queue, batch)
+        if error in _CONTENT_ERRORS and not writes[0].alone and (len(batch.records) > 1 or not batch.writes):
+            for write in writes:  # only the batch that is to blame gets the error
+                write.alone = True
+            return "needs_settings"
+        if error in (ErrorCode.unknown_topic_id, ErrorCode.inconsistent_topic_id):
+            queue.topic.retire()
+            self._fail(queue, list(queue.writes), Fault(ErrorCode.unknown_topic_or_partition))
+            return "ready"
+        if error == ErrorCode.not_leader_or_follower:
+            self._passed.pop(queue.log, None)
+        self._fail(queue, writes, Fault(error, outcome.message, outcome.leader))
+        return "ready"
+
+    def _lose_swap(self, queue: Queue, batch: PhysicalBatch) -> State:
+        self.lost_swaps += 1
+        queue.lost_with = batch.stamp
+        return "needs_barrier"
+
+    def _sent_for(self, queue: Queue) -> list[Write]:
+        """The writes that share the fate of the batch in flight. One without data stands for the oldest."""
+        assert queue.batch is not None
+        return queue.batch.writes or [queue.head()]
+
+    def _take_batch(self, queue: Queue) -> PhysicalBatch | None:
+        batch, queue.batch, queue.outcome = queue.batch, None, None
+        if batch is not None:
+            queue.log.appender.forget(batch)
+        return batch
+
+    def _fail(self, queue: Queue, writes: list[Write], fault: Fault) -> None:
+        for write in writes:
+            self._settle(queue, write, Verdict(fault.error, message=fault.message)).leader = fault.leader
+
+    def _settle(self, queue: Queue, write: Write, verdict: Verdict) -> Outcome:
+        submission = queue.writes.pop(write)
+        if verdict.error or self._stalls.lanes:
+            self._stalls.note(write.topic, write.lane, write.header, verdict.error)
+        outcome = submission.unsettled.pop(write)
+        outcome.error, outcome.message, outcome.log_start = verdict.error, verdict.message, verdict.log_start
+        outcome.base_offset, outcome.append_time = verdict.offset, verdict.timestamp
+        if not submission.unsettled:
+            self.finished.append(submission)
+        return outcome

@@ -1,0 +1,60 @@
+"""What a Fetch hands to a log: a cursor for each lane, and the result that the logs fill."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from kremap.log.ledger import Placed
+from kremap.mapping import VirtualPartition
+from kremap.wire.fetch import Fetched, FetchPartition
+from kremap.wire.hints import Leader
+
+
+class Cursor:
+    """A client's position in one partition."""
+
+    def __init__(self, wanted: FetchPartition) -> None:
+        self.wanted = wanted
+        self.lane = VirtualPartition(wanted.partition)
+        self.expected = wanted.offset  # the offset that the client will likely ask for next
+
+    def wake(self) -> None:
+        raise NotImplementedError
+
+
+AnyCursor = TypeVar("AnyCursor", bound=Cursor)
+
+
+@dataclass
+class Traffic:
+    records: int = 0
+    bytes: int = 0
+
+    def count(self, placed: Placed) -> None:
+        self.records += placed.end - placed.offset
+        self.bytes += len(placed.data)
+
+
+class FetchResult:
+    """Takes no further physical partition once it has `enough_bytes`, and no batch past `max_bytes`."""
+
+    def __init__(self, committed: bool, enough_bytes: int, max_bytes: int) -> None:
+        self.committed = committed
+        self.enough_bytes = enough_bytes
+        self.max_bytes = max_bytes
+        # `Any` stands for the caller's own kind of cursor: a compiled class can't be generic.
+        self.answers: dict[Any, Fetched] = {}
+        self.size = 0
+        # What Kafka holds against `min_bytes`: a lane with more than its limit counts as that limit.
+        self.available = 0
+        self.has_errors = False
+        self.is_replay = False  # a lane has more than the cache holds
+        self.cache_hits = 0
+        self.caught_up: list[Any] = []  # those that have nothing to read
+        self.served: list[tuple[Any, Traffic, list[Placed]]] = []  # counted once the response goes out
+
+    def is_full(self) -> bool:
+        return self.size > 0 and self.size >= self.enough_bytes
+
+    def fail(self, cursor: Cursor, error: int, leader: Leader | None = None) -> None:
+        self.answers[cursor] = Fetched(cursor.lane, error, leader=leader)
+        self.has_errors = True

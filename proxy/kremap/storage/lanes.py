@@ -1,0 +1,146 @@
+"""The one interface to lanes' storage. The registered layout chooses what is behind it.
+
+A `LaneLog` is one physical partition. Writes and reads cross the interface once per physical batch or
+response, however many lanes that holds.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol
+
+from kremap.log.appender import PhysicalBatch
+from kremap.log.entry import Counters
+from kremap.log.judge import Plan, Verdict, Write
+from kremap.log.ledger import Halt
+from kremap.log.producers import Landed
+from kremap.log.registration import Registration
+from kremap.log.stalls import Stalls
+from kremap.mapping import VirtualOffset, VirtualPartition
+from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
+from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.connection import Connection
+from kremap.wire.batch import Stamp
+from kremap.wire.hints import Leader
+
+
+class Fault(NamedTuple):
+    """An error for a partition's row in a response."""
+
+    error: int
+    message: str | None = None
+    leader: Leader | None = None
+
+
+class Barrier(NamedTuple):
+    """A barrier that was passed. It holds for as long as the log's generation stays the same."""
+
+    generation: int
+    leader_epoch: int
+
+
+class Bounds(NamedTuple):
+    earliest: VirtualOffset
+    last_stable: VirtualOffset
+    end: VirtualOffset
+
+
+class Appender(Protocol):
+    """The part of a log that the write path uses. It does no I/O; `log.appender` explains each method."""
+
+    @property
+    def position(self) -> int: ...
+
+    def plan(
+        self, writes: Collection[Write], stalls: Stalls, max_bytes: int
+    ) -> tuple[Plan, PhysicalBatch | None]: ...
+
+    def empty_batch(self, stamp: Stamp, head: Write) -> PhysicalBatch: ...
+
+    def expect(self, batch: PhysicalBatch) -> None: ...
+
+    def forget(self, batch: PhysicalBatch) -> None: ...
+
+    def read_back(self, batch: PhysicalBatch, base_offset: int, is_stamped: bool) -> list[Verdict] | None: ...
+
+
+class LaneLog(Protocol):
+    """Unless a method says otherwise, it needs a barrier that still holds, and else raises `KafkaError`."""
+
+    place: TopicPartition
+    generation: int  # rises whenever the log may have fallen behind its leader
+    halt: Halt | None  # why it is refused
+    leader_is_new_until: float  # so long, a client may still have batches in flight to the leader before
+
+    @property
+    def appender(self) -> Appender: ...
+
+    @property
+    def written(self) -> Mapping[VirtualPartition, Traffic]: ...
+
+    @property
+    def served(self) -> Mapping[VirtualPartition, Traffic]: ...
+
+    # Its life. None of these needs a barrier.
+
+    @property
+    def in_use(self) -> bool: ...
+
+    @property
+    def lag(self) -> int | None:
+        """The physical records that are still to be counted, or None if it is not following the log."""
+
+    def use(self) -> None:
+        """Starts to follow the log, or keeps it from being released as idle."""
+
+    async def reach(self, position: int, deadline: float) -> None:
+        """Waits until all before a physical offset is counted."""
+
+    async def recover(self, writer: Connection) -> None:
+        """Ends a halt that needs a write, for which the proxy itself lacks the right."""
+
+    def note_leader_epoch(self, epoch: int) -> None: ...
+
+    def note_log_start(self, log_start: int) -> None: ...
+
+    def update(self, registration: Registration) -> None: ...
+
+    def snapshot(self, saved_position: int, *, stopping: bool) -> bytes | None:
+        """Called each second. Returns a snapshot if one is due, and releases the log if it is idle."""
+
+    def known_ends(self) -> Counters:
+        """Each lane's end as last known, without reading the log."""
+
+    def close(self) -> None: ...
+
+    def watch(self, cursor: Cursor) -> None:
+        """The cursor is woken whenever its lane may have news."""
+
+    def unwatch(self, cursor: Cursor) -> None: ...
+
+    # Reading.
+
+    def bounds(self, lane: VirtualPartition) -> Bounds: ...
+
+    def is_behind(self, cursors: Collection[Cursor]) -> bool:
+        """Whether a cursor lies beyond its lane's end."""
+
+    def read(self, cursors: list[AnyCursor], into: FetchResult, loaded: object) -> list[AnyCursor]:
+        """Answers cursors from memory, and from what `load` gave. Returns those that need a `load`."""
+
+    async def load(self, cursors: Collection[Cursor], into: FetchResult) -> object:
+        """Reads from the broker what one of the cursors needs next, or fails that cursor."""
+
+    def load_bytes(self, lanes: int) -> int:
+        """How much a `load` for so many cursors reads."""
+
+    def read_ahead(self, cursors: Collection[Cursor]) -> None: ...
+
+    async def offset_at(self, lane: VirtualPartition, position: int) -> VirtualOffset:
+        """The lane's first offset at or after a physical one."""
+
+    async def find_time(
+        self, lane: VirtualPartition, offsets: range, timestamp: int
+    ) -> tuple[int, int] | None:
+        """The offset and time of the first of these records that reaches a time."""
+
+    def last_batch(self, lane: VirtualPartition, producer_id: int) -> tuple[Landed, int] | None:
+        """A producer's last batch in a lane, and the offset at which its open transaction began, or -1."""

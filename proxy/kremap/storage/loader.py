@@ -1,0 +1,112 @@
+"""Brings a physical partition's ledger into memory, and keeps trying for as long as that fails."""
+
+import asyncio
+from collections.abc import Callable
+
+from kremap.log.ledger import Halt, Ledger
+from kremap.log.snapshot import snapshot_position
+from kremap.mapping import PhysicalOffset
+from kremap.storage.recovery import NotRecoverable, skip_deleted
+from kremap.storage.scan import Scanner
+from kremap.storage.services import Services
+from kremap.telemetry.logs import log
+from kremap.upstream.cluster import TopicGone
+from kremap.upstream.connection import Connection
+from kremap.upstream.tasks import CLUSTER_FAULTS, now
+from kremap.wire.errors import ErrorCode, KafkaError
+
+_RELOAD_SECONDS = 0.1  # so that a fault that only the tailer meets is no busy loop
+_RETRY_SECONDS = 1
+_LONGEST_RETRY_SECONDS = 8
+_POLL_SECONDS = 0.2
+
+
+class Loader:
+    def __init__(self, scanner: Scanner, services: Services, on_halt: Callable[[Halt], None]) -> None:
+        self._scanner = scanner
+        self._store = services.store
+        self._recovers = services.recovers
+        self._on_halt = on_halt
+        self._owner = scanner.place.topic_id, scanner.place.partition
+        self._needs_writer = False  # only a reset is missing, and the proxy may not write it
+
+    async def load(self, unsaved: bytes | None) -> tuple[Ledger, PhysicalOffset]:
+        """The ledger and the log start. Raises `TopicGone`.
+
+        No halt is final. Its cause may have been a bit that flipped in transit, or a deposed leader's answer.
+        """
+        pause, cause = _POLL_SECONDS, None
+        await asyncio.sleep(_RELOAD_SECONDS if unsaved else 0)
+        while True:
+            try:
+                if unsaved and snapshot_position(unsaved) > self._store.state.saved_position(self._owner):
+                    await self._store.write(self._store.state.snapshot_records(self._owner, unsaved))
+                unsaved = None
+                return await self._restore()
+            except Halt as halt:
+                self._on_halt(halt)
+                if cause != (cause := str(halt)):
+                    self._report(halt)
+                await self._await_new_snapshot(pause)
+                pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
+            except TopicGone:
+                raise
+            except CLUSTER_FAULTS as error:
+                log.warning(
+                    "can't load a ledger; retrying", topic=self._scanner.place.topic, cause=str(error)
+                )
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def recover(self, writer: Connection) -> bool:
+        """Whether a client's right to write has let the partition go on."""
+        if not self._needs_writer:
+            return False
+        try:
+            await skip_deleted(self._scanner, self._store, writer)
+        except (NotRecoverable, Halt, KafkaError):
+            return False
+        self._needs_writer = False
+        return True
+
+    async def _restore(self) -> tuple[Ledger, PhysicalOffset]:
+        while True:
+            try:
+                return await self._scanner.restore(*self._store.state.snapshots_of(self._owner))
+            except Halt as halt:
+                if halt.reason != "uncounted" or not self._recovers:
+                    raise
+                await self._skip_deleted(halt)
+
+    async def _skip_deleted(self, halt: Halt) -> None:
+        try:
+            await skip_deleted(self._scanner, self._store)
+        except NotRecoverable:
+            self._needs_writer = False
+            raise halt from None
+        except KafkaError as error:
+            if error.code != ErrorCode.topic_authorization_failed:
+                raise
+            self._needs_writer = True
+            raise Halt(halt.reason, f"{halt}; it goes on with the next write of a client") from None
+        place = self._scanner.place
+        log.warning(
+            "going on past deleted records",
+            topic=place.topic,
+            physical_partition=place.partition,
+            cause=str(halt),
+        )
+
+    async def _await_new_snapshot(self, seconds: float) -> None:
+        """A repair writes one."""
+        tried, deadline = self._store.state.snapshots.get(self._owner), now() + seconds
+        while now() < deadline and self._store.state.snapshots.get(self._owner) is tried:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _report(self, halt: Halt) -> None:
+        log.error(
+            "refusing a partition; see `kremap repair`",
+            topic=self._scanner.place.topic,
+            physical_partition=self._scanner.place.partition,
+            reason=halt.reason,
+            cause=str(halt),
+        )

@@ -1,0 +1,25 @@
+"""What all logs share."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from kremap.log.saved import Record
+from kremap.log.state import State
+from kremap.storage.cache import Cache
+from kremap.upstream.tailer import Tailer
+
+
+class SnapshotStore(Protocol):
+    @property
+    def state(self) -> State: ...
+
+    async def barrier(self) -> None: ...
+
+    async def write(self, records: Iterable[Record]) -> None: ...
+
+
+class Services(NamedTuple):
+    tailer: Tailer
+    store: SnapshotStore
+    cache: Cache
+    recovers: bool  # false for a command that must change nothing

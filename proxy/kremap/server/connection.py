@@ -20,6 +20,7 @@ from kremap.handlers.declare import Body, Handle
 from kremap.handlers.sasl import take_token
 from kremap.handlers.table import HANDLERS
 from kremap.server.channel import Channel
+from kremap.server.librdkafka import HangWatch
 from kremap.storage.cache import Cache
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
@@ -65,6 +66,7 @@ class ClientConnection(Channel):
         self._handles: dict[tuple[Api, int], Handle] = {}  # by API and version, of those in use
         self._request: Request | None = None  # the last one begun
         self._answering: asyncio.Task[None] | None = None  # the last Produce that was taken in
+        self._hang_watch = HangWatch(self.drain)
         self._opened_at = now()
         self._logs_requests = log.is_enabled_for(logging.DEBUG)
         # The jitter keeps connections that were made together from ending together.
@@ -177,6 +179,7 @@ class ClientConnection(Channel):
                 api=request.api.label,
                 version=request.version,
             )
+        self._hang_watch.see(request)
         result = await handle(client, request)
         if isinstance(result, list):
             self._respond(taken, result)

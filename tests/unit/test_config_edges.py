@@ -1,4 +1,4 @@
-"""Bootstrap servers as vendors print them, and the limit on virtual partitions."""
+"""Values as vendors print them and people paste them, and the limit on virtual partitions."""
 
 import pytest
 
@@ -67,3 +67,15 @@ def test_a_rule_may_not_exceed_the_limit_until_that_is_raised(load, mapping, pla
         refusal.value
     )
     assert load(f"{text}  max_virtual_partitions: 100010").mapping.rule_for("a").remapper(100_010)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("listen:\n  address:\xa00.0.0.0:9092", "it has a no-break space"),
+        ("listen: {max_connections: 2.000}", "2.000 is ambiguous; write 2000 or 2"),
+    ],
+)
+def test_what_would_be_misread_is_refused_with_its_cause(load, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        load(f"kafka: {{bootstrap_servers: kafka:9092}}\n{text}")

@@ -89,7 +89,10 @@ def _explain(details: ErrorDetails) -> tuple[KeyPath, str]:
     if details["type"] == "missing":
         return path, f"is required; set it in the file or as {_PREFIX}{'__'.join(path).upper()}"
     if details["type"] in ("model_type", "dict_type"):
-        return path, "must be a block of keys"
+        hint = (
+            "; it has a no-break space, so type the spaces again" if "\xa0" in str(details["input"]) else ""
+        )
+        return path, f"must be a block of keys{hint}"
     if details["type"] in ("int_parsing", "int_from_float"):
         return path, f"must be a whole number, not {details['input']!r}"
     return path, details["msg"].replace("Input should", "must").replace("a valid tuple", "a list")

@@ -81,6 +81,13 @@ def _byte_size(text: object) -> int:
     return int(float(match[1]) * unit)
 
 
+def _unambiguous(given: object) -> object:
+    """pydantic would read 30.000 as 30."""
+    if isinstance(given, str) and re.fullmatch(r"[1-9][0-9]{0,2}\.000", given.strip()):
+        raise ValueError(f"{given} is ambiguous; write {given.replace('.', '')} or {given.partition('.')[0]}")
+    return given
+
+
 def _split_commas(given: object) -> object:
     if isinstance(given, str):
         return [item.strip() for item in given.split(",") if item.strip()]
@@ -116,6 +123,6 @@ PortRange = Annotated[
     range, PlainValidator(_port_range), PlainSerializer(lambda ports: f"{ports[0]}-{ports[-1]}")
 ]
 ByteSize = Annotated[int, BeforeValidator(_byte_size)]
-Positive = Annotated[int, Field(ge=1, lt=2**31)]
-NonNegative = Annotated[int, Field(ge=0, lt=2**31)]
+Positive = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_unambiguous)]
+NonNegative = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_unambiguous)]
 COMMA_SEPARATED = BeforeValidator(_split_commas)

@@ -1,5 +1,7 @@
 """`max.message.bytes` behaves as on a real topic, though the broker's own has headroom."""
 
+from functools import cache
+
 import pytest
 
 from kremap.demo.local import LocalKafka
@@ -35,8 +37,9 @@ def alter(connection, kind, name, key, value):
     assert not connection.call(Api.INCREMENTAL_ALTER_CONFIGS, 1, resources=[resource]).responses[0].error_code
 
 
+@cache
 def of_size(size):
-    return batch([bytes(size - (len(batch([bytes(size)])) - size))])
+    return next(data for less in range(68, 78) if len(data := batch([bytes(size - less)])) == size)
 
 
 def test_the_limit_follows_the_broker_until_it_is_set_and_again_once_it_is_removed(kafka, direct):

@@ -61,16 +61,16 @@ def test_a_pattern_tells_a_client_of_no_topic_that_it_may_not_see(secured, proxy
 
 
 def test_a_partition_that_was_emptied_uncounted_goes_on_by_a_clients_right_to_write(secured, proxy):
-    topic = as_user(secured, proxy, "alice", lambda alice: alice.create(unique("x2"), 2))
-    as_user(secured, proxy, "alice", lambda alice: alice.write(topic, 1, batch([b"a"])))
+    def write(value):
+        rows = as_user(secured, proxy, "alice", lambda alice: alice.produce(topic, {1: batch([value])}))
+        return [row for row in rows.values() if not row.error_code]
+
+    topic = as_user(secured, proxy, "alice", lambda alice: alice.try_create(unique("x2"), 2)).name
+    eventually(lambda: write(b"a"))
     proxy.stop()
     with secured.admin() as admin:
         admin.delete_records(topic, {0: admin.write(topic, 0, batch([b"uncounted"])) + 1})
     proxy.start()
-
-    def write(alice):
-        return [row for row in alice.produce(topic, {1: batch([b"b"])}).values() if not row.error_code]
-
-    (row,) = eventually(lambda: as_user(secured, proxy, "alice", write))
+    (row,) = eventually(lambda: write(b"b"))
     read = as_user(secured, proxy, "alice", lambda alice: alice.read(topic, 1, 1))
     assert [(each.offset, each.value) for each in read] == [(row.base_offset, b"b")]

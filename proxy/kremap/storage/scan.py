@@ -62,7 +62,20 @@ class Scanner:
             raise Halt(
                 "uncounted", f"offsets {counted} to {log_start - 1} were deleted before they were counted"
             )
-        return Ledger.at(self.scope, start), log_start
+        ledger = Ledger.at(self.scope, start)
+        if start.position > self.scope.adopted_at:
+            ledger.skipped = await self._skipped_at(start.position, end)
+        return ledger, log_start
+
+    async def _skipped_at(
+        self, position: PhysicalOffset, end: int
+    ) -> dict[VirtualPartition, tuple[int, int]]:
+        """The counters before a reset already lie past what it skips, so readers must be told as early."""
+        ahead = Ledger(self.scope, position)
+        async for event in self.events(ahead, end):
+            if isinstance(event, Placed | Reset):
+                break
+        return ahead.skipped
 
     async def _follows_on(self, ledger: Ledger) -> bool:
         """Whether the log is the one that the ledger counted. Raises `Halt` if the next batch is bad."""

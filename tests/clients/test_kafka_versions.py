@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 CLIENT_TESTS = ["tests/clients/test_round_trip.py", "tests/clients/test_matrix.py"]
-PROTOCOL_TESTS = ["tests/proxy/test_oracle.py", "tests/proxy/test_produce.py"]
+PROTOCOL_TESTS = ["tests/oracle/test_oracle.py", "tests/proxy/test_produce.py"]
 
 # The protocol tests send request versions, and expect topic defaults, that came with Kafka 4.
 TESTS_BY_VERSION = {

@@ -90,9 +90,9 @@ def test_a_bad_frame_closes_that_connection_alone(proxy, client, cause):
 def test_repeated_faults_are_one_log_line(proxy):
     for _ in range(20):
         with Raw(proxy.bootstrap) as bad:
-            bad.socket.sendall(framed(header(0, 7) + b"\0\2\xff\xfe"))
+            bad.socket.sendall(framed(header(0, 7) + b"\xff" * 12))
             assert bad.is_closed()
-    assert proxy.log.count("a string is not UTF-8") == 1
+    assert proxy.log.count("an array is null") == 1
 
 
 def test_a_flood_of_idle_sockets_keeps_no_client_out_but_busy_ones_are_limited(kafka):

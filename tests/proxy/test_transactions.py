@@ -1,4 +1,4 @@
-"""Transactions, under both protocols. test_oracle.py compares them with a real topic's."""
+"""Transactions, under both protocols. tests/oracle/ compares them with a real topic's."""
 
 import pytest
 

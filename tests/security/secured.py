@@ -186,7 +186,7 @@ def json_server(answer):
 
 
 @contextmanager
-def secured_kafka(directory, version, common_settings):
+def secured_kafka(directory, version, common_settings, overrides=None):
     secured, settings = Secured(directory), dict(common_settings)
     kafka = LocalKafka(version=version, settings=settings)
     keystore = directory / "keystore.pem"
@@ -215,7 +215,7 @@ def secured_kafka(directory, version, common_settings):
         "listener.name.sasl.oauthbearer.sasl.jaas.config": (
             f'{package}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
         ),
-    }
+    } | (overrides or {})
     with kafka, secured.admin() as admin:
         for number, digest in ((1, "sha256"), (2, "sha512")):
             rows = [

@@ -14,6 +14,7 @@ from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
 from kremap.wire import fetch, produce
 from kremap.wire.api import Api
+from kremap.wire.batch import TRANSACTIONAL, NewRecord, Stamp, build_batch
 from kremap.wire.errors import ErrorCode
 from kremap.wire.primitives import Buffer, TopicKey
 
@@ -22,6 +23,7 @@ NO_SUCH_PARTITION = 2**31 - 1
 
 _HOLDS_SECONDS = 5
 _REMEMBERED = 10_000
+_DENIED = (ErrorCode.topic_authorization_failed, ErrorCode.transactional_id_authorization_failed)
 _NO_ANSWER = Fault(
     ErrorCode.request_timed_out, "kremap: the broker didn't say whether this client may do that"
 )
@@ -45,11 +47,16 @@ async def _read(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fa
     return {name: Fault(row.error) for name, rows in response.topics for row in rows}
 
 
-async def _write(via: Connection, topics: Mapping[str, int]) -> dict[TopicKey, Fault]:
+async def _write(
+    via: Connection,
+    topics: Collection[str],
+    transactional_id: str | None = None,
+    records: Sequence[Buffer] = (b"",),
+) -> dict[TopicKey, Fault]:
     version = min(via.best_version(Api.PRODUCE), produce.FIRST_WITH_TOPIC_IDS - 1)
-    nowhere: list[tuple[int, Sequence[Buffer]]] = [(NO_SUCH_PARTITION, [b""])]
+    nowhere: list[tuple[int, Sequence[Buffer]]] = [(NO_SUCH_PARTITION, records)]
     response = await via.produce(
-        version, produce.ProduceRequest(None, 1, 0, [(name, nowhere) for name in topics])
+        version, produce.ProduceRequest(transactional_id, 1, 0, [(name, nowhere) for name in topics])
     )
     return {name: Fault(row.error, row.message) for name, rows in response.topics for row in rows}
 
@@ -104,3 +111,15 @@ class Rights:
             else:
                 refused[name] = answer if answer and answer.error else _NO_ANSWER
         return refused
+
+    async def denials_of_write(
+        self, topics: Collection[str], transactional_id: str | None, *, is_transactional: bool
+    ) -> dict[str, Fault]:
+        """For writes that are refused anyway: where the broker would name a missing right instead."""
+        if is_transactional:
+            records = build_batch([NewRecord(0, None, None)], Stamp(0, 0, 0, TRANSACTIONAL))
+            answers = await _write(self._upstream, topics, transactional_id, records)
+            faults = {str(name): fault for name, fault in answers.items()}
+        else:
+            faults = await self.refusals(Right.WRITE, topics)
+        return {name: fault for name, fault in faults.items() if fault.error in _DENIED}

@@ -188,7 +188,7 @@ class Catalog:
         if topic.error_code or topic.topic_id is None:
             if topic.error_code == UNKNOWN.error:
                 self.refusals.pop(name, None)
-            return Refusal(topic.error_code or ErrorCode.leader_not_available, name=name)
+            return Refusal(topic.error_code or ErrorCode.leader_not_available, None, name, topic.name)
         if self.client_name(topic) != name:
             return UNKNOWN
         route = self._routes.get(topic.topic_id)

@@ -31,6 +31,20 @@ class Refusal:
     error: int
     message: str | None = None
     name: str | None = None
+    stored_name: str | None = None  # if the error is the broker's own, the topic that it was asked about
+
+    @property
+    def is_missing(self) -> bool:
+        """To most APIs, a name that no topic can have is just one that none has."""
+        is_illegal = self.error == ErrorCode.invalid_topic_exception and self.stored_name is not None
+        return is_illegal or self.error == ErrorCode.unknown_topic_or_partition
+
+    @property
+    def partition_error(self) -> int:
+        return ErrorCode.unknown_topic_or_partition if self.is_missing else self.error
+
+    def stored_key(self, key: TopicKey) -> TopicKey:
+        return key if self.stored_name is None or not isinstance(key, str) else self.stored_name
 
 
 class _Movable:

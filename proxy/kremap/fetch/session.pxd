@@ -22,7 +22,7 @@ cdef class Session:
     cdef public dict barriers
     cdef public bint has_news
     cdef object _on_news, _epoch
-    cdef bint _read_committed
+    cdef bint _read_committed, _is_by_id
 
     cpdef barrier_of(self, log)
     @cython.locals(lanes=dict)
@@ -30,7 +30,11 @@ cdef class Session:
     @cython.locals(lanes=dict)
     cpdef put_last(self, SessionCursor cursor)
     cpdef notify(self)
-    @cython.locals(cursor=SessionCursor, wanted=FetchPartition, listed=list, cursors=dict, its=dict)
+    @cython.locals(cursor=SessionCursor, listed=list)
     cpdef list report(self, dict answers, full)
+    @cython.locals(
+        cursor=SessionCursor, wanted=FetchPartition, fetched=Fetched, listed=list, cursors=dict, named=dict, last=dict
+    )
+    cdef list _in_order(self, dict answers, request)
     @cython.locals(cursors=dict, wanted=FetchPartition, cursor=SessionCursor)
     cdef _want(self, key, list rows)

@@ -17,6 +17,11 @@ from kremap.wire.primitives import TopicKey
 
 Topics = list[tuple[TopicKey, list[Fetched]]]
 
+# A broker finds these before it reads. It lists them last, and still waits for the other partitions.
+UNREADABLE = frozenset(
+    (ErrorCode.unknown_topic_or_partition, ErrorCode.unknown_topic_id, ErrorCode.topic_authorization_failed)
+)
+
 
 class SessionCursor(Cursor):
     def __init__(self, session: "Session", key: TopicKey, wanted: FetchPartition) -> None:
@@ -81,29 +86,33 @@ class Session:
         self.has_news = False  # since the last fetch pass
         self._on_news = on_news
         self._epoch = 0
-        self._read_committed = False
+        self._read_committed = self._is_by_id = False
 
     def cursors(self) -> Iterator[SessionCursor]:
         return (cursor for cursors in self.topics.values() for cursor in cursors.values())
 
-    def update(self, request: FetchRequest) -> bool:
+    def update(self, request: FetchRequest, is_by_id: bool) -> bool:
         """Takes in a request. Returns whether it is a full one, whose response names every partition."""
         is_full = request.session_epoch in (fetch.OPEN_SESSION, fetch.NO_SESSION)
         if is_full:
             self.id = random.randrange(1, 2**31) if request.session_epoch == fetch.OPEN_SESSION else 0
-            self._epoch = 1
+            self._epoch, self._is_by_id = 1, is_by_id
             dropped = self._unlisted(request)
         else:
             if not self.id or request.session_id != self.id:
                 raise KafkaError(ErrorCode.fetch_session_id_not_found)
             if request.session_epoch != self._epoch:
                 raise KafkaError(ErrorCode.invalid_fetch_session_epoch)
+            if is_by_id != self._is_by_id:
+                raise KafkaError(ErrorCode.fetch_session_topic_id_error)
             self._epoch = self._epoch % (2**31 - 1) + 1
             dropped = [(key, index) for key, indexes in request.forgotten for index in indexes]
         for key, rows in request.topics:
             self._want(key, rows)
         for key, index in dropped:
             self._drop(key, index)
+        if not is_full and not self.topics:  # a session ends with its last partition
+            return self.update(request._replace(session_epoch=fetch.NO_SESSION), is_by_id)
         if request.read_committed != self._read_committed:
             self._read_committed = request.read_committed
             for cursor in self.cursors():
@@ -154,13 +163,28 @@ class Session:
                     key = cursor.key
                     listed = news.setdefault(key, [])
                 listed.append(fetched)
-        named: dict[TopicKey, dict[SessionCursor, Fetched]] = {}
-        for key, rows in full.topics if full else ():
-            cursors, its = self.topics.get(key, {}), named.setdefault(key, {})
+        return list(news.items()) if full is None else self._in_order(answers, full)
+
+    def _in_order(self, answers: dict[SessionCursor, Fetched], request: FetchRequest) -> Topics:
+        """Each partition where the request first names it. A topic is listed again if others come between."""
+        named: dict[SessionCursor, Fetched] = {}
+        last: dict[SessionCursor, Fetched] = {}
+        for key, rows in request.topics:
+            cursors = self.topics.get(key, {})
             for wanted in rows:
                 cursor = cursors[wanted.partition]
-                its[cursor] = answers.get(cursor) or cursor.without_news(self._read_committed)
-        return [*news.items(), *[(key, list(its.values())) for key, its in named.items() if its]]
+                fetched = answers.get(cursor) or cursor.without_news(self._read_committed)
+                (last if fetched.error and fetched.error in UNREADABLE else named)[cursor] = fetched
+        named.update(sorted(last.items(), key=_has_known_id))
+        topics: Topics = []
+        previous: TopicKey | None = None
+        for cursor, fetched in named.items():
+            if cursor.key is not previous:
+                previous = cursor.key
+                listed: list[Fetched] = []
+                topics.append((cursor.key, listed))
+            listed.append(fetched)
+        return topics
 
     def clear(self) -> None:
         for cursor in list(self.cursors()):
@@ -192,3 +216,7 @@ class Session:
             del self.unattached[cursor]
             if not self.topics[key]:
                 del self.topics[key]
+
+
+def _has_known_id(answer: tuple[SessionCursor, Fetched]) -> bool:
+    return answer[1].error != ErrorCode.unknown_topic_id

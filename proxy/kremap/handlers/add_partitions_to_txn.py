@@ -1,6 +1,5 @@
 """AddPartitionsToTxn, of the first transaction protocol. The broker's coordinator does all the rest."""
 
-from kremap.control.routes import Refusal
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, translate_rows
 from kremap.produce.pauses import is_paused
@@ -17,9 +16,10 @@ async def add_partitions_to_txn(call: Call) -> Message:
     topics, cluster = call.message.v3_and_below_topics, call.client.backend.cluster
     for route in (await call.client.routes(map(asks.key_of, topics))).values():
         if await is_paused(cluster, route, call.message.v3_and_below_transactional_id):
-            paused = Refusal(ErrorCode.coordinator_load_in_progress)  # for all: the request is atomic
+            paused = {"partition_error_code": ErrorCode.coordinator_load_in_progress}  # for all: it is atomic
             rows = {
-                topic.name: [answers.error(index, paused) for index in topic.partitions] for topic in topics
+                topic.name: [answers.renumbered(paused, index) for index in topic.partitions]
+                for topic in topics
             }
             return {answers.topics: [answers.topic(*item) for item in rows.items()]}
     return await translate_rows(call, asks, answers)

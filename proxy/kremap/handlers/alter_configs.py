@@ -3,25 +3,34 @@
 import re
 from typing import NamedTuple
 
-from kremap.control.routes import Refusal, Remapped
-from kremap.handlers.config_resources import refused, routes_of_resources
+from kremap.control.routes import Refusal, Remapped, Route
+from kremap.handlers.config_resources import refused, renamed, routes_of_resources
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import protected
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES, with_headroom
 from kremap.log.state import limit_record
 from kremap.upstream import requests
-from kremap.upstream.requests import TOPIC_RESOURCE
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
 
 _SET, _DELETE, _APPEND = 0, 1, 2
+_INVALID = "refused-by-kremap"
 _NOTE = "A change that would break a remapped topic is refused. `max.message.bytes` gets headroom."
 
 
 class _NewLimit(NamedTuple):
     value: int
     is_inherited: bool
+
+
+class _Change(NamedTuple):
+    """What becomes of one resource of a request."""
+
+    forwarded: Message | None
+    refusal: Refusal | None = None
+    topic: Remapped | None = None  # if one is to change
+    limit: _NewLimit | None = None
 
 
 def breaks_remapping(name: str, value: str) -> str | None:
@@ -35,39 +44,19 @@ def breaks_remapping(name: str, value: str) -> str | None:
 @translates(Api.ALTER_CONFIGS, _NOTE)
 @translates(Api.INCREMENTAL_ALTER_CONFIGS, _NOTE)
 async def alter_configs(call: Call) -> Message:
-    forwarded, results = [], []
-    remapped: dict[tuple[int, str], tuple[Remapped, _NewLimit | None]] = {}
-    for resource, found in zip(call.message.resources, await routes_of_resources(call), strict=True):
-        route = found and protected(found)
-        changes = {
-            each.name: each.value or ""
-            for each in resource.configs
-            if getattr(each, "config_operation", _SET) in (_SET, _APPEND)
-        }
-        if isinstance(route, Remapped) and (
-            reasons := [*filter(None, map(breaks_remapping, changes, changes.values()))]
-        ):
-            route = Refusal(ErrorCode.invalid_config, f"kremap: {reasons[0]}", route.name)
-        if isinstance(route, Refusal):
-            results.append(refused(call, resource, route))
-        elif isinstance(route, Remapped):
-            limit, configs = await _new_limit(call, route, resource), resource.configs
-            if limit:
-                own = {
-                    "name": MAX_MESSAGE_BYTES,
-                    "config_operation": _SET,
-                    "value": str(with_headroom(limit.value)),
-                }
-                configs = [own if each.name == MAX_MESSAGE_BYTES else each for each in configs]
-                configs += [own] * (own not in configs)
-            forwarded.append(revise(resource, resource_name=route.stored_name, configs=configs))
-            remapped[TOPIC_RESOURCE, route.stored_name] = route, limit
-        else:
-            forwarded.append(resource)
-    response = await call.forward(resources=forwarded)
-    for result in response.responses:
-        topic, limit = remapped.get((result.resource_type, result.resource_name), (None, None))
-        results.append(revise(result, resource_name=topic.name) if topic else result)
+    changes = [
+        await _change(call, resource, found and protected(found))
+        for resource, found in zip(call.message.resources, await routes_of_resources(call), strict=True)
+    ]
+    response = await call.forward(resources=[each.forwarded for each in changes if each.forwarded])
+    answers = {(each.resource_type, each.resource_name): each for each in response.responses}
+    results = []
+    for resource, (forwarded, refusal, topic, limit) in zip(call.message.resources, changes, strict=True):
+        result: Message = forwarded and answers[resource.resource_type, forwarded["resource_name"]]
+        if refusal and (not result or result.error_code in (ErrorCode.none, refusal.error)):
+            results.append(refused(call, resource, refusal))
+            continue
+        results.append(renamed(result, resource.resource_name))
         if topic and not result.error_code and not call.message.validate_only:
             if limit:
                 await call.client.backend.store.write(
@@ -75,6 +64,29 @@ async def alter_configs(call: Call) -> Message:
                 )
             topic.settings_changed()
     return revise(response, responses=results)
+
+
+async def _change(call: Call, resource: Message, route: Route | None) -> _Change:
+    if isinstance(route, Refusal):
+        return _Change(None, route)
+    forwarded = revise(resource, resource_name=route.stored_name if route else resource.resource_name)
+    if not isinstance(route, Remapped):
+        return _Change(forwarded)
+    reasons = {
+        each: reason
+        for each in resource.configs
+        if getattr(each, "config_operation", _SET) in (_SET, _APPEND)
+        and (reason := breaks_remapping(each.name, each.value or ""))
+    }
+    if reasons:  # with a value that it can't take, the broker changes nothing, and still checks the rest
+        configs = [revise(each, value=_INVALID) if each in reasons else each for each in resource.configs]
+        refusal = Refusal(ErrorCode.invalid_config, f"kremap: {next(iter(reasons.values()))}", route.name)
+        return _Change(forwarded | {"configs": configs}, refusal)
+    if limit := await _new_limit(call, route, resource):
+        own = {"name": MAX_MESSAGE_BYTES, "config_operation": _SET, "value": str(with_headroom(limit.value))}
+        configs = [own if each.name == MAX_MESSAGE_BYTES else each for each in resource.configs]
+        forwarded["configs"] = configs + [own] * (own not in configs)
+    return _Change(forwarded, None, route, limit)
 
 
 async def _new_limit(call: Call, topic: Remapped, resource: Message) -> _NewLimit | None:

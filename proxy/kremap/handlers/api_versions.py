@@ -1,5 +1,6 @@
 """ApiVersions: the versions that both the proxy and the broker handle, and the broker's features."""
 
+import re
 from functools import lru_cache
 
 from kremap.handlers.client import Client
@@ -12,6 +13,9 @@ from kremap.wire.frames import Request
 from kremap.wire.messages import Message
 
 _REMEMBERED_ANSWERS = 16
+_FIRST_WITH_SOFTWARE = 3
+_FIRST_WITH_FEATURES_FROM_ZERO = 4
+_SOFTWARE = re.compile(r"(?![.-])[a-zA-Z0-9.-]+(?<![.-])")  # KIP-511
 
 
 def offered(client: Client, api: Api) -> range:
@@ -35,7 +39,10 @@ def _row(api: Api, versions: range) -> dict[str, int]:
 def _answer(version: int, greeting: Message) -> bytes:
     theirs = versions_in(greeting)
     rows = [_row(api, ours) for api in sorted(HANDLERS) if (ours := _shared(api, theirs.get(api, range(0))))]
-    return messages.encode_response(Api.API_VERSIONS, version, messages.revise(greeting, api_keys=rows))
+    lists_all = version >= _FIRST_WITH_FEATURES_FROM_ZERO
+    features = [each for each in greeting.supported_features if each.min_version or lists_all]
+    answer = messages.revise(greeting, api_keys=rows, supported_features=features)
+    return messages.encode_response(Api.API_VERSIONS, version, answer)
 
 
 async def handle_api_versions(client: Client, request: Request) -> Body:
@@ -43,6 +50,10 @@ async def handle_api_versions(client: Client, request: Request) -> Body:
     if request.version not in versions:  # KIP-511: the client reads this as version 0, and retries
         refusal = {"error_code": ErrorCode.unsupported_version, "api_keys": [_row(api, versions)]}
         return [messages.encode_response(api, 0, refusal)]
+    if request.version >= _FIRST_WITH_SOFTWARE:
+        asked = messages.decode_request(api, request.version, request.body)
+        if not all(map(_SOFTWARE.fullmatch, (asked.client_software_name, asked.client_software_version))):
+            return [messages.encode_response(api, request.version, {"error_code": ErrorCode.invalid_request})]
     return [_answer(request.version, client.upstream.greeting)]
 
 

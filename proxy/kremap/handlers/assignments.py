@@ -6,7 +6,9 @@ from uuid import UUID
 from kremap.control.routes import PassThrough, Remapped
 from kremap.handlers import moved_topics
 from kremap.handlers.client import Client
+from kremap.mapping import PartitionRemapper
 from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message
 
 MIXED = "kremap: a group that reads a remapped topic can't mix group.protocol=classic and consumer"
@@ -22,11 +24,18 @@ async def as_virtual(client: Client, physical: dict[UUID, tuple[int, ...]]) -> d
     virtual = {}
     for topic_id, partitions in physical.items():
         if isinstance(route := routes[topic_id], Remapped):
-            held = (index for index in partitions if index < len(route.logs))
-            virtual[topic_id] = sorted(lane for index in held for lane in route.remapper.lanes(index))
+            virtual[topic_id] = _lanes(route.remapper, partitions)
         elif isinstance(route, PassThrough):
             virtual[topic_id] = list(partitions)
+        elif route.error == ErrorCode.topic_authorization_failed:  # a member keeps what it may no longer read
+            known = client.backend.store.state.registrations.get(topic_id)
+            virtual[topic_id] = _lanes(known.remapper(), partitions) if known else list(partitions)
     return virtual
+
+
+def _lanes(remapper: PartitionRemapper, partitions: Iterable[int]) -> list[int]:
+    held = (index for index in partitions if index < remapper.physical_partitions)
+    return sorted(lane for index in held for lane in remapper.lanes(index))
 
 
 async def members_of(client: Client, group: str) -> list[Message]:

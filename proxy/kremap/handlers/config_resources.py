@@ -1,30 +1,29 @@
 """The resources that a request about configs names."""
 
-from kremap.control.routes import PassThrough, Refusal, Route
+from typing import Any
+
+from kremap.control.routes import Refusal, Route
 from kremap.handlers.declare import Call
-from kremap.upstream.cluster import NO_ID
+from kremap.handlers.rows import own_routes
 from kremap.upstream.requests import TOPIC_RESOURCE
 from kremap.wire.messages import Message, revise
 
 
 async def routes_of_resources(call: Call) -> list[Route | None]:
-    """One per resource: None for those that are no topic.
-
-    The rights to a topic's configs don't imply the right to describe it, so the proxy looks for itself.
-    """
-    resources, catalog = call.message.resources, call.client.backend.catalog
-    async with call.client.in_time():
-        found = await catalog.find(
-            each.resource_name for each in resources if each.resource_type == TOPIC_RESOURCE
-        )
-    routes: dict[str, Route] = {
-        # Of a topic that is missing, or that the proxy may not see, the broker has the right thing to say.
-        name: PassThrough(name, NO_ID) if topic.error_code and topic.name == name else route
-        for name, (route, topic) in found.items()
-    }
+    """One per resource: None for those that are no topic."""
+    resources = call.message.resources
+    routes = await own_routes(
+        call.client, (each.resource_name for each in resources if each.resource_type == TOPIC_RESOURCE)
+    )
     return [
         routes[each.resource_name] if each.resource_type == TOPIC_RESOURCE else None for each in resources
     ]
+
+
+def renamed(result: Message, name: str) -> dict[str, Any]:
+    """The broker's row for a topic that the client knows by another name."""
+    message = result.error_message and result.error_message.replace(result.resource_name, name)
+    return revise(result, resource_name=name, error_message=message)
 
 
 def refused(call: Call, resource: Message, refusal: Refusal) -> Message:

@@ -4,7 +4,6 @@ from kremap.handlers import patterns
 from kremap.handlers.assignments import as_virtual, by_topic
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
-from kremap.handlers.rows import routes_of_stored
 from kremap.wire.api import Api
 from kremap.wire.messages import Message, revise
 
@@ -28,7 +27,7 @@ async def _describe_member(client: Client, member: Message) -> Message:
             {"topic_id": key, "topic_name": routes[key].name, "partitions": virtual[key]} for key in virtual
         ]
         changes[field] = {"topic_partitions": rows}
-    subscribed = await routes_of_stored(client, member.subscribed_topic_names)
-    names = [subscribed[name].name if name in subscribed else name for name in member.subscribed_topic_names]
+    client_names = client.backend.catalog.client_names()
+    names = [client_names.get(name, name) for name in member.subscribed_topic_names]
     regex = member.subscribed_topic_regex and patterns.as_written(member.subscribed_topic_regex)
     return revise(member, subscribed_topic_names=names, subscribed_topic_regex=regex, **changes)

@@ -129,7 +129,12 @@ async def _current_assignment(
 ) -> dict[UUID, tuple[int, ...]] | None:
     """For a member that came from another connection, where it may have been told of a smaller V."""
     members = [member for member in await members_of(client, group) if member.member_id == member_id]
-    return by_topic(members[0].assignment.topic_partitions) if members else None
+    if not members:
+        return None
+    # The broker describes what a member is to revoke as still assigned.
+    target = _as_set(by_topic(members[0].target_assignment.topic_partitions))
+    kept = grouped(sorted(_as_set(by_topic(members[0].assignment.topic_partitions)) & target))
+    return {topic_id: tuple(partitions) for topic_id, partitions in kept.items()}
 
 
 async def _has_classic_members(client: Client, group: str, *, any_topic: bool) -> bool:

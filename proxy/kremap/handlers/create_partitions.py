@@ -1,5 +1,6 @@
 """CreatePartitions."""
 
+from collections import Counter
 from dataclasses import replace
 
 from kremap.access.rights import Right
@@ -18,13 +19,16 @@ async def create_partitions(call: Call) -> Message:
     await call.client.backend.store.barrier()
     routes = await call.client.routes(topic.name for topic in call.message.topics)
     passing, results = [], []
+    times = Counter(topic.name for topic in call.message.topics)
     for topic in call.message.topics:
         route = protected(routes[topic.name])
-        if isinstance(route, PassThrough):
+        if (
+            isinstance(route, PassThrough) or times[topic.name] > 1
+        ):  # the broker refuses all of a repeated one
             passing.append(topic)
             continue
         refusal = (
-            route
+            await _refusal_for(call, route)
             if isinstance(route, Refusal)
             else await _grow(call, route, topic) or Refusal(ErrorCode.none)
         )
@@ -33,6 +37,15 @@ async def create_partitions(call: Call) -> Message:
         results.append({"name": topic.name, "error_code": refusal.error, "error_message": refusal.message})
     response = await call.forward(topics=passing)
     return revise(response, results=[*response.results, *results])
+
+
+async def _refusal_for(call: Call, route: Refusal) -> Refusal:
+    """A broker checks the right before it looks for the topic."""
+    if route.is_missing and route.stored_name is not None:
+        refusals = await call.client.rights.refusals(Right.ALTER, {route.stored_name: 1})
+        if (fault := refusals.get(route.stored_name)) and fault.error == ErrorCode.topic_authorization_failed:
+            return Refusal(fault.error, fault.message)
+    return Refusal(route.partition_error, route.message)
 
 
 async def _grow(call: Call, topic: Remapped, asked: Message) -> Refusal | None:
@@ -46,7 +59,7 @@ async def _grow(call: Call, topic: Remapped, asked: Message) -> Refusal | None:
         return Refusal(
             ErrorCode.invalid_partitions, f"Topic already has {registration.virtual_partitions} partition(s)."
         )
-    if asked.assignments:
+    if asked.assignments is not None:
         return Refusal(
             ErrorCode.invalid_replica_assignment, "kremap: new partitions share the replicas of the old"
         )

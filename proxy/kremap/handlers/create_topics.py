@@ -1,5 +1,6 @@
 """CreateTopics, and auto-creation by Metadata."""
 
+from collections import Counter
 from time import time
 from typing import NamedTuple
 
@@ -26,7 +27,11 @@ _BROKER_DEFAULT = -1
 @translates(Api.CREATE_TOPICS, "Under a rule, P partitions are created and registered.")
 async def create_topics(call: Call) -> Message:
     passing, results = [], []
+    times = Counter(topic.name for topic in call.message.topics)
     for topic in call.message.topics:
+        if times[topic.name] > 1:  # the broker refuses them all
+            passing.append(topic)
+            continue
         try:
             result = await _create(call.client, topic, validate_only=call.message.validate_only)
         except KafkaError as error:
@@ -40,7 +45,7 @@ async def create_topics(call: Call) -> Message:
     return revise(response, topics=[*response.topics, *results])
 
 
-async def auto_create(call: Call, found: dict[str, Found]) -> dict[str, Found]:
+async def auto_create(call: Call, found: dict[str, Found], **options: bool) -> dict[str, Found]:
     """Creates missing topics if the broker would. It must not itself create those that a rule remaps."""
     client, catalog = call.client, call.client.backend.catalog
     missing = [
@@ -51,23 +56,28 @@ async def auto_create(call: Call, found: dict[str, Found]) -> dict[str, Found]:
     missing = [name for name in missing if name not in OWN_TOPICS and not catalog.is_reserved(name)]
     ruled = [name for name in missing if _rule_for(client, name)]
     plain = [name for name in missing if name not in ruled]
+    denied = {}
     if ruled and (await _broker_settings(client)).get("auto.create.topics.enable") == "true":
         for name in ruled:
             try:
-                if await _create(client, _Asked(name), validate_only=False) is None:
+                if (result := await _create(client, _Asked(name), validate_only=False)) is None:
                     plain.append(name)
+                elif result["error_code"] == ErrorCode.topic_authorization_failed:
+                    denied[name] = Found(Refusal(result["error_code"]), None)
             except KafkaError as error:
                 client.report(call.request, error.code, error.message, Refusal(error.code, name=name))
-    created = await client.view.find([name for name in ruled if name not in plain]) if ruled else {}
+    created = (
+        await client.view.find([name for name in ruled if name not in plain], **options) if ruled else {}
+    )
     if plain:
         response = await client.backend.cluster.metadata(
-            plain, client.upstream, allow_auto_topic_creation=True
+            plain, client.upstream, allow_auto_topic_creation=True, **options
         )
         created |= {
             each.name: Found(Refusal(each.error_code or ErrorCode.leader_not_available), each)
             for each in response.topics
         }
-    return created
+    return created | denied
 
 
 class _Asked(NamedTuple):

@@ -2,7 +2,7 @@
 
 from kremap.control.routes import Refusal
 from kremap.handlers.declare import Call, translates
-from kremap.handlers.rows import Shape, translate_rows
+from kremap.handlers.rows import Shape, refuse_lanes
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message
@@ -13,4 +13,4 @@ from kremap.wire.messages import Message
 )
 async def delete_records(call: Call) -> Message:
     refusal = Refusal(ErrorCode.policy_violation, "kremap can't delete the records of one virtual partition")
-    return await translate_rows(call, Shape(), Shape(), refusal=refusal)
+    return await refuse_lanes(call, Shape(), Shape(), refusal)

@@ -1,11 +1,13 @@
 """DeleteTopics."""
 
+from collections import Counter
+from typing import Any
+
 from kremap.control.routes import Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import protected
 from kremap.log.state import intent_record
-from kremap.upstream.cluster import NO_ID
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
@@ -17,26 +19,32 @@ from kremap.wire.primitives import TopicKey
 )
 async def delete_topics(call: Call) -> Message:
     rows = (
-        [{"name": name} for name in call.message.topic_names]
+        [_deletion(name) for name in call.message.topic_names]
         if hasattr(call.message, "topic_names")
-        else call.message.topics
+        else [revise(row) for row in call.message.topics]
     )
-    keys: list[TopicKey] = [fields["name"] or fields.get("topic_id") or NO_ID for fields in map(revise, rows)]
+    named = [[each for each in (row["name"], row.get("topic_id")) if each is not None] for row in rows]
+    times = Counter(its[0] for its in named if len(its) == 1)
+    keys: list[TopicKey] = [key for key in times if times[key] == 1]
+    # The broker refuses a row that is repeated, or that has both a name and an id, or neither.
+    forwarded = [row for row, its in zip(rows, named, strict=True) if len(its) != 1 or times[its[0]] > 1]
     await call.client.view.catch_up()
     routes, backend = await call.client.routes(keys), call.client.backend
     refused = [key for key in keys if isinstance(key, str) and key in backend.catalog.refusals]
     # A topic that kremap refuses to serve can still be deleted.
     homes = await backend.catalog.locate(refused)
-    forwarded, results, names = [], [], {}
+    results, names = [], {}
     for key in keys:
         route = await _deletable(call.client, routes[key])
         if isinstance(route, Refusal) and route.name not in backend.catalog.refusals:
-            results.append(_deletion(key) | {"error_code": route.error, "error_message": route.message})
+            results.append(
+                _deletion(key) | {"error_code": route.partition_error, "error_message": route.message}
+            )
             continue
         stored = homes.get(route.name or "", route.name) if isinstance(route, Refusal) else route.stored_name
-        forwarded.append(stored if isinstance(key, str) and stored else key)
+        forwarded.append(_deletion(stored if isinstance(key, str) and stored else key))
         names[stored] = route
-    response = await call.forward(topic_names=forwarded, topics=[_deletion(key) for key in forwarded])
+    response = await call.forward(topic_names=[row["name"] for row in forwarded], topics=forwarded)
     for result in response.responses:
         deleted = names.get(result.name)
         results.append(revise(result, name=deleted.name) if deleted else result)
@@ -62,5 +70,5 @@ async def _deletable(client: Client, route: Route) -> Route:
     return protected(route)
 
 
-def _deletion(key: TopicKey) -> dict[str, object]:
+def _deletion(key: TopicKey) -> dict[str, Any]:
     return {"name": key} if isinstance(key, str) else {"name": None, "topic_id": key}

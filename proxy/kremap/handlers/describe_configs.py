@@ -3,7 +3,7 @@
 import re
 
 from kremap.control.routes import Refusal, Remapped
-from kremap.handlers.config_resources import refused, routes_of_resources
+from kremap.handlers.config_resources import refused, renamed, routes_of_resources
 from kremap.handlers.declare import Call, translates
 from kremap.log.headroom import MAX_MESSAGE_BYTES
 from kremap.log.state import State
@@ -20,12 +20,14 @@ _HOLDS_AN_ADDRESS = re.compile(r"://[^\s,]|[\w\]]:\d{4,5}\b")
     Api.DESCRIBE_CONFIGS, "`max.message.bytes` is shown without its headroom. Brokers' addresses are hidden."
 )
 async def describe_configs(call: Call) -> Message:
-    forwarded, results, remapped = [], [], {}
+    forwarded, results, remapped, names = [], [], {}, {}
     for resource, route in zip(call.message.resources, await routes_of_resources(call), strict=True):
         if isinstance(route, Refusal):
             results.append(refused(call, resource, route))
         else:
-            forwarded.append(revise(resource, resource_name=route.stored_name) if route else resource)
+            stored = route.stored_name if route else resource.resource_name
+            forwarded.append(revise(resource, resource_name=stored))
+            names[resource.resource_type, stored] = resource.resource_name
         if isinstance(route, Remapped):
             remapped[TOPIC_RESOURCE, route.stored_name] = route
     # Synonyms show what a hidden override stands in for.
@@ -36,12 +38,12 @@ async def describe_configs(call: Call) -> Message:
         name, configs = result.resource_name, result.configs
         if topic := remapped.get((result.resource_type, name)):
             state = call.client.backend.store.state
-            name, configs = topic.name, [_without_headroom(config, topic, state) for config in configs]
+            configs = [_without_headroom(config, topic, state) for config in configs]
         elif result.resource_type == BROKER_RESOURCE:
             configs = [_without_addresses(config) for config in configs]
         if remapped and not call.message.include_synonyms:
             configs = [revise(config, synonyms=()) for config in configs]
-        results.append(revise(result, resource_name=name, configs=configs))
+        results.append(renamed(result, names.get((result.resource_type, name), name)) | {"configs": configs})
     return revise(response, results=results)
 
 

@@ -1,5 +1,7 @@
 """DescribeProducers (KIP-664)."""
 
+from typing import Any
+
 from kremap.control.routes import Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, translate_rows
@@ -25,12 +27,12 @@ async def describe_producers(call: Call) -> Message:
     }
     barriers = await run_barriers(call.client.backend.cluster, call.client.upstream, logs)
 
-    def for_lane(topic: Remapped, lane: int, row: Message) -> Message:
-        if row.error_code or (log := topic.log_of(lane)) is None:
+    def for_lane(topic: Remapped, lane: int, row: dict[str, Any]) -> dict[str, Any]:
+        if row["error_code"] or (log := topic.log_of(lane)) is None:
             return row
         if isinstance(fault := barriers.get(log, _MOVED), Fault):
             return revise(row, error_code=fault.error, error_message=fault.message, active_producers=())
-        producers = (_in_lane(log, VirtualPartition(lane), each) for each in row.active_producers)
+        producers = (_in_lane(log, VirtualPartition(lane), each) for each in row["active_producers"])
         return revise(row, active_producers=[each for each in producers if each])
 
     return await translate_rows(

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from kremap.config.rules import OWN_TOPICS
 from kremap.control.routes import Refusal, Remapped
 from kremap.handlers.declare import Call, translates
+from kremap.handlers.metadata import operations_of
 from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
 
 _MAX_PAGE = 2000  # Kafka's default for max.request.partition.size.limit
@@ -15,18 +17,31 @@ _MAX_PAGE = 2000  # Kafka's default for max.request.partition.size.limit
 async def describe_topic_partitions(call: Call) -> Message:
     view, cursor = call.client.view, call.message.cursor
     names = [row.name for row in call.message.topics]
-    found = await (view.find(names) if names else view.find_all())
+    if cursor and (cursor.partition_index < 0 or (names and cursor.topic_name not in names)):
+        return {
+            "topics": [{"name": name, "error_code": ErrorCode.invalid_request} for name in names],
+            "next_cursor": None,
+        }
+    found = await (view.find(names, include_topic_authorized_operations=True) if names else view.find_all())
+    listed = sorted(name for name in found if not cursor or name >= cursor.topic_name)
+    # These come last, on every page.
+    denied = {
+        name: {"name": name, "error_code": route.error}
+        for name in listed
+        if isinstance(route := found[name].route, Refusal)
+        and route.error == ErrorCode.topic_authorization_failed
+    }
     room = max(min(call.message.response_partition_limit, _MAX_PAGE), 1)
     page: dict[str, range] = {}
     next_cursor = None
-    for name in sorted(name for name in found if not cursor or name >= cursor.topic_name):
+    for name in (name for name in listed if name not in denied):
         route, topic = found[name]
         count = route.remapper.virtual_partitions if isinstance(route, Remapped) else len(topic.partitions)
-        first = max(cursor.partition_index, 0) if cursor and name == cursor.topic_name else 0
+        first = cursor.partition_index if cursor and name == cursor.topic_name else 0
         if room:
             page[name] = range(first, min(first + room, 0 if isinstance(route, Refusal) else count))
         if not room or (first + room < count and not isinstance(route, Refusal)):
-            next_cursor = {"topic_name": name, "partition_index": first + room}
+            next_cursor = {"topic_name": name, "partition_index": first + room if room else 0}
             break
         room -= len(page[name])
     stored = [found[name].metadata.name for name in page if not isinstance(found[name].route, Refusal)]
@@ -35,7 +50,7 @@ async def describe_topic_partitions(call: Call) -> Message:
     for name, indexes in page.items():
         route, topic = found[name]
         if isinstance(route, Refusal):
-            topics.append({"name": name, "error_code": route.error})
+            topics.append({"name": name, "error_code": route.error} | operations_of(route, topic))
             continue
         row, rows = described[topic.name]
         rows = _as_lanes(route, rows) if isinstance(route, Remapped) else rows
@@ -43,7 +58,7 @@ async def describe_topic_partitions(call: Call) -> Message:
         topics.append(
             revise(row, name=name, partitions=rows[indexes.start : indexes.stop], is_internal=is_internal)
         )
-    return {"topics": topics, "next_cursor": next_cursor}
+    return {"topics": [*topics, *denied.values()], "next_cursor": next_cursor}
 
 
 async def _describe_whole(call: Call, names: list[str]) -> dict[str, tuple[Message, list[Message]]]:

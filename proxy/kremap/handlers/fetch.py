@@ -20,10 +20,12 @@ from kremap.wire.frames import Request
 async def handle_fetch(client: Client, request: Request) -> Body:
     asked, session = fetch.decode_request(request.version, request.body), client.fetcher.session
     try:
-        is_full = session.update(asked)
+        is_full = session.update(asked, request.version >= fetch.FIRST_WITH_TOPIC_IDS)
     except KafkaError as error:
         client.report(request, error.code)
         return fetch.encode_response(request.version, FetchResponse([], error.code))
+    if is_full and not session.id:
+        asked = asked._replace(session_epoch=fetch.NO_SESSION)
     answers, has_errors, relayed = await client.fetcher.fetch(request.version, asked)
     for cursor, fetched in answers.items() if has_errors else ():
         if fetched.error:

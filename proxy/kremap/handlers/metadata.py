@@ -10,12 +10,14 @@ from kremap.handlers.client import Client
 from kremap.handlers.create_topics import auto_create
 from kremap.handlers.declare import Body, Call, translates_frames
 from kremap.wire.api import Api
+from kremap.wire.errors import ErrorCode
 from kremap.wire.frames import Request
 from kremap.wire.messages import Message, decode_request, revise
 from kremap.wire.metadata import Listed, encode_response
 from kremap.wire.primitives import TopicKey
 
 _FIRST_WITH_NULL_FOR_ALL = 1
+_FIRST_WITH_IDS = 12  # versions 10 and 11 have the field, and refuse it
 
 
 @translates_frames(
@@ -30,6 +32,9 @@ async def metadata(client: Client, request: Request) -> Body:
         )
     }
     ids = [row.topic_id for row in asked or () if getattr(row, "topic_id", None)]
+    if call.version < _FIRST_WITH_IDS and (ids or any(row.name is None for row in asked or ())):
+        refused = [revise(row, name=row.name or "", error_code=ErrorCode.invalid_request) for row in asked]
+        return encode_response(call.version, {}, [Listed(row) for row in refused])
     found: dict[Any, Found]
     if asked is None or (not asked and call.version < _FIRST_WITH_NULL_FOR_ALL):
         found = await view.find_all(**options)
@@ -39,7 +44,7 @@ async def metadata(client: Client, request: Request) -> Body:
         found = await view.find([row.name or "" for row in asked], **options)
         if getattr(call.message, "allow_auto_topic_creation", True):
             async with client.in_time():
-                found |= await auto_create(call, found)
+                found |= await auto_create(call, found, **options)
     # Asked last, so that it has every broker that the topics name.
     no_topics = revise(call.message, topics=[])
     response = await client.upstream.call(
@@ -56,7 +61,7 @@ def _topic(call: Call, key: TopicKey, route: Route, topic: Message) -> Listed:
             call.client.report(call.request, route.error, route.message, route)
         # Java's consumer can't take an error without a name, so a topic that has moved keeps its own.
         identity = {"name": key} if isinstance(key, str) else {"name": route.name, "topic_id": key}
-        return Listed({"error_code": route.error} | identity)
+        return Listed({"error_code": route.error} | identity | operations_of(route, topic))
     shown = revise(topic, name=route.name, is_internal=topic.is_internal or route.name in OWN_TOPICS)
     rows = topic.partitions
     if route.has_moved:  # librdkafka ignores a lower epoch than it has seen, even under a new topic id
@@ -65,6 +70,12 @@ def _topic(call: Call, key: TopicKey, route: Route, topic: Message) -> Listed:
         return Listed(shown | {"partitions": rows})
     rows = [row for row in rows if row.partition_index < len(route.logs)]
     return Listed(shown | {"partitions": rows}, [route.remapper.lanes(row.partition_index) for row in rows])
+
+
+def operations_of(route: Refusal, topic: Message) -> dict[str, int]:
+    """A broker also says what a client could do with a topic that is missing."""
+    is_known = topic is not None and topic.error_code == route.error
+    return {"topic_authorized_operations": topic.topic_authorized_operations} if is_known else {}
 
 
 async def advertised(call: Call, brokers: list[Message], id_field: str) -> list[Message]:

@@ -5,45 +5,63 @@ A group holds one offset per physical partition, so lanes' offsets go to `_krema
 membership and generation. It also keeps the real group alive under the broker's own rules.
 """
 
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from itertools import count
 from time import time
-from typing import NamedTuple
 
-from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.control.leases import Lease
-from kremap.control.routes import PassThrough, Refusal, Remapped
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.groups.offsets import FENCE_SECONDS
 from kremap.groups.transactional_commit import Transaction, commit_in_transaction
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
-from kremap.handlers.rows import Shape, physical_index
+from kremap.handlers.rows import Shape, overrules, physical_index, stored_key
 from kremap.log.commits import Commit, Slot
-from kremap.mapping import VirtualPartition
 from kremap.produce.pauses import is_paused
 from kremap.telemetry import metrics
 from kremap.upstream.coordinators import FENCE_OFFSET
 from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import CLUSTER_FAULTS, now
 from kremap.wire.api import Api
-from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
+from kremap.wire.errors import BadFrame, ErrorCode, KafkaError, is_retriable
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey
 
 _TRANSACTION_SECONDS = 5  # here a second fence follows the write
 _FIRST_WITH_IMPLICIT_ADD = 5
 _SHAPE = Shape()
-_BEFORE_TOPIC_ERRORS = (ErrorCode.group_authorization_failed, ErrorCode.transactional_id_authorization_failed)
 _PAUSED = Refusal(ErrorCode.coordinator_load_in_progress)
+# A broker lists the partitions with these errors first, since it doesn't take them to the coordinator.
+_LISTED_FIRST = (
+    ErrorCode.unknown_topic_or_partition,
+    ErrorCode.unknown_topic_id,
+    ErrorCode.topic_authorization_failed,
+)
 
 
-class _Lane(NamedTuple):
+@dataclass(slots=True, eq=False)
+class _Row:
+    """A partition of the request."""
+
+    position: int
     key: TopicKey
-    topic: Remapped
-    lane: VirtualPartition
-    commit: Commit
+    route: Route
+    asked: Message
+    error: int = 0
 
     @property
-    def physical(self) -> tuple[TopicKey, int]:
-        return self.topic.stored_key(self.key), physical_index(self.topic, self.lane)
+    def metadata(self) -> str:
+        return str(self.asked.committed_metadata or "")
+
+    @property
+    def length(self) -> int:
+        """Of its metadata, as Java counts."""
+        return len(self.metadata.encode("utf-16-le"))
+
+
+_Topics = list[tuple[TopicKey, list[_Row]]]
 
 
 class _Commit:
@@ -51,77 +69,98 @@ class _Commit:
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.lanes: list[_Lane] = []  # those that have met none
+        self.lanes: list[_Row] = []  # those that have met none
         self.fenced_at = 0.0
-        self._errors: dict[tuple[TopicKey, int], int] = {}
-        self._passing: list[Message] = []
-        self._denied: set[TopicKey] = set()  # the broker is still asked, as it may deny the group too
+        self._time_ms = int(time() * 1000)
+        self._routes: dict[TopicKey, Route] = {}
+        self._topics: _Topics = []  # as the response will list them
         self._response: Message = {}
 
     @property
     def commits(self) -> dict[Slot, Commit]:
-        return {(each.topic.id, each.lane): each.commit for each in self.lanes}
-
-    async def sort(self, transactional_id: str | None = None) -> Lease:
-        backend = self.call.client.backend
-        routes = await self.call.client.routes(map(_SHAPE.key_of, self.call.message.topics))
-        lease = Lease(backend.store, routes)
-        routes = {
-            key: _PAUSED if await is_paused(backend.cluster, route, transactional_id) else route
-            for key, route in routes.items()
+        return {
+            (row.route.id, row.asked.partition_index): Commit(
+                row.asked.committed_offset, row.metadata, self._time_ms
+            )
+            for row in self.lanes
+            if isinstance(row.route, Remapped)
         }
-        time_ms = int(time() * 1000)
-        for topic in self.call.message.topics:
+
+    async def begin(self, transactional_id: str | None = None) -> Lease:
+        """The first fence, with which the partitions that pass through are committed."""
+        backend, topics = self.call.client.backend, self.call.message.topics
+        routes = await self.call.client.routes(map(_SHAPE.key_of, topics))
+        lease = Lease(backend.store, routes)
+        for key, route in routes.items():
+            must_wait = await is_paused(backend.cluster, route, transactional_id)
+            self._routes[key] = replace(_PAUSED, stored_name=route.stored_name) if must_wait else route
+        positions, asked = count(), []
+        for topic in topics:
             key = _SHAPE.key_of(topic)
-            if isinstance(route := routes[key], PassThrough):
-                self._passing.append(topic)
-                continue
-            if isinstance(route, Refusal) and route.error == ErrorCode.topic_authorization_failed:
-                self._denied.add(key)
-                self._passing.append(_SHAPE.topic(key, [{"partition_index": NO_SUCH_PARTITION}]))
-            for index, row in _SHAPE.rows_of(topic).items():
-                self._errors[key, index] = route.error if isinstance(route, Refusal) else 0
-                if isinstance(route, Remapped):
-                    commit = Commit(row.committed_offset, row.committed_metadata or "", time_ms)
-                    self.lanes.append(_Lane(key, route, VirtualPartition(index), commit))
+            asked.append(
+                (key, [_Row(next(positions), key, self._routes[key], row) for row in topic.partitions])
+            )
+        self.fenced_at = now()
+        self._topics = await self._fence(asked)
         return lease
 
-    async def fence(self) -> None:
-        """A physical partition carries its lanes' longest metadata, for the broker to hold to its limit."""
-        unfenced, self.lanes, self.fenced_at = self.lanes, [], now()
-        while unfenced or self._passing:
-            by_length = sorted(unfenced, key=lambda each: len(each.commit.metadata))
-            longest = {each.physical: each.commit.metadata for each in by_length}
-            fences = grouped(
-                (
-                    key,
-                    {
-                        "partition_index": index,
-                        "committed_offset": FENCE_OFFSET,
-                        "committed_metadata": metadata,
-                    },
-                )
-                for (key, index), metadata in longest.items()
-            )
-            topics = [*self._passing, *(_SHAPE.topic(key, rows) for key, rows in fences.items())]
-            self._response, self._passing, unfenced = await self.call.forward(topics=topics), [], []
-            errors = {
-                (_SHAPE.key_of(topic), row.partition_index): row.error_code
-                for topic in self._response.topics
-                for row in topic.partitions
-            }
-            self._errors |= {where: error for where, error in errors.items() if where not in longest}
-            for each in by_length:
-                error = errors[each.physical]
-                if (
-                    error == ErrorCode.offset_metadata_too_large
-                    and each.commit.metadata != longest[each.physical]
-                ):
-                    unfenced.append(each)
-                elif error:
-                    self._errors[each.key, each.lane] = error
-                else:
-                    self.lanes.append(each)
+    async def fence_again(self) -> None:
+        if self.lanes:
+            await self._fence(list(grouped((row.key, row) for row in self.lanes).items()))
+
+    async def _fence(self, topics: _Topics) -> _Topics:
+        rows = [row for _, its in topics for row in its]
+        answered, in_doubt = await self._ask(topics)
+        while in_doubt:
+            _, in_doubt = await self._ask(list(grouped((row.key, row) for row in in_doubt).items()))
+        self.lanes = sorted(
+            (row for row in rows if isinstance(row.route, Remapped) and not row.error),
+            key=lambda row: row.position,
+        )
+        return answered
+
+    async def _ask(self, topics: _Topics) -> tuple[_Topics, list[_Row]]:
+        """Returns the rows by the broker's topics, and those that may have failed for a neighbour's metadata.
+
+        A physical partition carries its lanes' longest metadata, for the broker to hold to its limit.
+        """
+        forwarded, keys = [], {}
+        waiting: dict[tuple[TopicKey, int], deque[list[_Row]]] = defaultdict(deque)
+        for key, rows in topics:
+            route = self._routes[key]
+            stored, sent = stored_key(route, key), []
+            keys[stored] = key
+            for index, sharing in _sharing(route, rows):
+                waiting[stored, index].append(sharing)
+                metadata = max(sharing, key=lambda row: row.length).metadata
+                fence = {
+                    "partition_index": index,
+                    "committed_offset": FENCE_OFFSET,
+                    "committed_metadata": metadata,
+                }
+                sent.append(sharing[0].asked if isinstance(route, PassThrough) else fence)
+            forwarded.append(_SHAPE.topic(stored, sent))
+        self._response = await self.call.forward(topics=forwarded)
+        answered: _Topics = []
+        in_doubt = []
+        for topic in self._response.topics:
+            stored, listed = _SHAPE.key_of(topic), []
+            for answer in topic.partitions:
+                sharing = waiting[stored, answer.partition_index].popleft()
+                listed += sharing
+                for row in sharing:
+                    row.error = answer.error_code
+                    if isinstance(row.route, Refusal) and overrules(row.route, row.error):
+                        row.error = row.route.error
+                if answer.error_code == ErrorCode.offset_metadata_too_large:
+                    longest = max(row.length for row in sharing)
+                    in_doubt += [row for row in sharing if row.length < longest]
+            listed.sort(key=lambda row: (row.error not in _LISTED_FIRST, row.position))
+            by_key = grouped((row.key, row) for row in listed)
+            answered += by_key.items() or [(keys[stored], [])]
+        if any(waiting.values()):
+            raise BadFrame("the broker left a partition of a commit unanswered")
+        return answered, in_doubt
 
     def fail(self, fault: Exception) -> None:
         is_final = isinstance(fault, KafkaError) and not is_retriable(fault.code)
@@ -131,25 +170,39 @@ class _Commit:
             else ErrorCode.coordinator_load_in_progress
         )
         self.call.client.report(
-            self.call.request, error, f"the offsets were not stored: {fault}", self.lanes[0].topic
+            self.call.request, error, f"the offsets were not stored: {fault}", self.lanes[0].route
         )
-        self._errors |= {(each.key, each.lane): error for each in self.lanes}
+        for row in self.lanes:
+            row.error = error
         self.lanes = []
 
     async def response(self, lease: Lease) -> Message:
-        for key in self._denied:
-            if (error := self._errors.pop((key, NO_SUCH_PARTITION), 0)) in _BEFORE_TOPIC_ERRORS:
-                self._errors |= {where: error for where in self._errors if where[0] == key}
+        missed: Collection[TopicKey] = ()
         if lease.has_ended:
             async with self.call.client.in_time():
                 missed = await lease.missed()
-            self._errors |= {where: _PAUSED.error for where in self._errors if where[0] in missed}
         metrics.offsets_translated.value += len(self.lanes)
-        rows = grouped(
-            (key, {"partition_index": index, "error_code": error})
-            for (key, index), error in self._errors.items()
-        )
-        return revise(self._response, topics=[_SHAPE.topic(*item) for item in rows.items()])
+        topics = [
+            _SHAPE.topic(
+                key,
+                (
+                    {
+                        "partition_index": row.asked.partition_index,
+                        "error_code": _PAUSED.error if key in missed else row.error,
+                    }
+                    for row in rows
+                ),
+            )
+            for key, rows in self._topics
+        ]
+        return revise(self._response, topics=topics)
+
+
+def _sharing(route: Route, rows: list[_Row]) -> Iterable[tuple[int, list[_Row]]]:
+    """Each partition to send to the broker, with the rows that it stands for."""
+    if isinstance(route, PassThrough):
+        return [(row.asked.partition_index, [row]) for row in rows]
+    return grouped((physical_index(route, row.asked.partition_index), row) for row in rows).items()
 
 
 @translates(Api.OFFSET_COMMIT, "The real group is fenced, and lanes' offsets go to `_kremap_offsets`.")
@@ -161,8 +214,7 @@ async def offset_commit(call: Call) -> Message:
 
 async def _commit(call: Call) -> Message:
     commit = _Commit(call)
-    lease = await commit.sort()
-    await commit.fence()
+    lease = await commit.begin()
     if commit.lanes:
         try:
             async with call.client.in_time():
@@ -178,8 +230,7 @@ async def _commit(call: Call) -> Message:
 @translates(Api.TXN_OFFSET_COMMIT, "As OffsetCommit, inside the client's transaction.")
 async def txn_offset_commit(call: Call) -> Message:
     commit, asked = _Commit(call), call.message
-    lease = await commit.sort(asked.transactional_id)
-    await commit.fence()
+    lease = await commit.begin(asked.transactional_id)
     if commit.lanes:
         journal = call.client.backend.offsets.journal_of(asked.group_id)
         adds_implicitly = call.version >= _FIRST_WITH_IMPLICIT_ADD
@@ -192,5 +243,5 @@ async def txn_offset_commit(call: Call) -> Message:
                 await commit_in_transaction(journal, transaction, asked.group_id, commit.commits, not_after)
         except CLUSTER_FAULTS as fault:
             commit.fail(fault)
-        await commit.fence()  # if the member has lost its partitions meanwhile, it must abort
+        await commit.fence_again()  # if the member has lost its partitions meanwhile, it must abort
     return await commit.response(lease)

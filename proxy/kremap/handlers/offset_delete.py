@@ -1,10 +1,11 @@
 """OffsetDelete (KIP-496)."""
 
-from kremap.access.rights import NO_SUCH_PARTITION
-from kremap.control.routes import Remapped
+from typing import Any
+
+from kremap.control.routes import Remapped, Route
 from kremap.groups.members import describe_classic, may_subscribe
 from kremap.handlers.declare import Call, translates
-from kremap.handlers.rows import Shape, physical_index, translate_rows
+from kremap.handlers.rows import Shape, absent, physical_index, translate_rows
 from kremap.mapping import VirtualPartition
 from kremap.upstream import coordinators
 from kremap.upstream.tasks import now
@@ -26,15 +27,15 @@ async def offset_delete(call: Call) -> Message:
         await client.read_offsets(group)  # the first read is slow, and the broker's word holds only briefly
     deleted: dict[Remapped, list[VirtualPartition]] = {}
 
-    def index_of(topic: Remapped, lane: int) -> int:
-        return NO_SUCH_PARTITION if topic.name in subscribed else physical_index(topic, lane)
+    def index_of(topic: Route, lane: int) -> int:
+        return absent(lane) if topic.name in subscribed else physical_index(topic, lane)
 
-    def note(topic: Remapped, lane: int, row: Message) -> Message:
-        if not row.error_code:
+    def note(topic: Remapped, lane: int, row: dict[str, Any]) -> dict[str, Any]:
+        if not row["error_code"]:
             deleted.setdefault(topic, []).append(VirtualPartition(lane))
         elif (
             topic.name in subscribed
-            and row.error_code == ErrorCode.unknown_topic_or_partition
+            and row["error_code"] == ErrorCode.unknown_topic_or_partition
             and topic.log_of(lane)
         ):
             return revise(row, error_code=ErrorCode.group_subscribed_to_topic)

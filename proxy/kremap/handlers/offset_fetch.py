@@ -1,5 +1,6 @@
 """OffsetFetch."""
 
+from collections import defaultdict, deque
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.moved_topics import by_current_ids
-from kremap.handlers.rows import Shape, routes_of_stored
+from kremap.handlers.rows import Shape, overrules, routes_of_stored, stored_key
 from kremap.log.commits import Commits, Slot
 from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import CLUSTER_FAULTS
@@ -32,15 +33,13 @@ async def offset_fetch(call: Call) -> Message:
 
 async def _fetch_group(call: Call, group: Message) -> Message:
     routes = await call.client.routes(map(_ASKS.key_of, group.topics or ()))
-    wanted = {_ASKS.key_of(topic): topic.partition_indexes for topic in group.topics or ()}
-    # A partition that doesn't exist has no pending fence, so the broker just says whether the client may ask.
-    topics = [
-        _ASKS.topic(route.stored_key(key), [NO_SUCH_PARTITION])
-        if isinstance(route, Remapped)
-        else _ASKS.topic(key, wanted[key])
-        for key, route in routes.items()
-        if not isinstance(route, Refusal)
-    ]
+    topics, waiting = [], defaultdict[TopicKey, deque[Message]](deque)
+    for topic in group.topics or ():
+        key = _ASKS.key_of(topic)
+        # A partition that doesn't exist has no pending fence, so the broker just judges the client.
+        indexes = topic.partition_indexes if isinstance(routes[key], PassThrough) else [NO_SUCH_PARTITION]
+        topics.append(_ASKS.topic(stored_key(routes[key], key), indexes))
+        waiting[stored_key(routes[key], key)].append(topic)
     asked = revise(group, topics=None if group.topics is None else topics)
     real = (
         (await call.forward(groups=[asked])).groups[0]
@@ -52,35 +51,37 @@ async def _fetch_group(call: Call, group: Message) -> Message:
     try:
         if group.topics is None:
             return revise(real, topics=await _all_topics(call, group.group_id, real))
-        answered = {_ANSWERS.key_of(topic): topic for topic in real.topics}
         has_lanes = any(isinstance(route, Remapped) for route in routes.values())
         commits = await call.client.read_offsets(group.group_id) if has_lanes else Commits()
     except CLUSTER_FAULTS as fault:
-        error: int = ErrorCode.coordinator_load_in_progress
+        error = ErrorCode.coordinator_load_in_progress
         call.client.report(call.request, error, str(fault))
-        failed = [_ANSWERS.topic(key, (_no_offset(index, error) for index in wanted[key])) for key in wanted]
-        return revise(real, error_code=error, topics=failed if call.version < _FIRST_WITH_GROUP_ERROR else [])
+        listed = group.topics if call.version < _FIRST_WITH_GROUP_ERROR else ()
+        return revise(real, error_code=error, topics=[_without_offsets(topic, error) for topic in listed])
     results = []
-    for key in wanted:
-        route = routes[key]
+    for answer in real.topics:
+        topic = waiting[_ANSWERS.key_of(answer)].popleft()
+        route = routes[key := _ASKS.key_of(topic)]
         if isinstance(route, PassThrough):
-            results += [answered[key]] if key in answered else []
+            results.append(answer)
             continue
-        error = (
-            route.error
-            if isinstance(route, Refusal)
-            else answered[route.stored_key(key)].partitions[0].error_code
-        )
-        if isinstance(route, Refusal) or error:
-            error = 0 if error == ErrorCode.unknown_topic_or_partition else error  # as a broker answers
-            results.append(_ANSWERS.topic(key, (_no_offset(index, error) for index in wanted[key])))
+        code = answer.partitions[0].error_code
+        if isinstance(route, Refusal):
+            results.append(_without_offsets(topic, route.error if overrules(route, code) else code))
+        elif code:
+            results.append(_without_offsets(topic, code))
         else:
+            slots = ((route.id, lane) for lane in topic.partition_indexes)
             results.append(
-                _ANSWERS.topic(
-                    key, (_offset(call, commits, group.group_id, (route.id, lane)) for lane in wanted[key])
-                )
+                _ANSWERS.topic(key, (_offset(call, commits, group.group_id, slot) for slot in slots))
             )
     return revise(real, topics=results)
+
+
+def _without_offsets(topic: Message, error: int) -> Message:
+    return _ANSWERS.topic(
+        _ASKS.key_of(topic), (_no_offset(index, error) for index in topic.partition_indexes)
+    )
 
 
 async def _all_topics(call: Call, group: str, real: Message) -> list[Message]:

@@ -15,13 +15,15 @@ from kremap.handlers.declare import Body, Pending, translates_frames
 from kremap.handlers.rows import protected
 from kremap.produce.submission import Submission
 from kremap.telemetry import metrics
+from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import now
 from kremap.wire import produce
 from kremap.wire.api import Api
+from kremap.wire.batch import HEADER_BYTES, TRANSACTIONAL, read_header
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.frames import Request
 from kremap.wire.primitives import Buffer, TopicKey
-from kremap.wire.produce import Outcome, ProduceResponse
+from kremap.wire.produce import Outcome, ProduceRequest, ProduceResponse
 
 _SHORTEST_TIMEOUT_MS = 1000
 
@@ -34,6 +36,9 @@ Answers = list[tuple[TopicKey, list[Outcome]]]
 async def handle_produce(client: Client, request: Request) -> Pending:
     asked = produce.decode_request(request.version, request.body)
     routes = await client.routes(key for key, _ in asked.topics)
+    if len(routes) < len(asked.topics):
+        rows = grouped((key, row) for key, partitions in asked.topics for row in partitions)
+        asked = asked._replace(topics=list(rows.items()))
     lease = Lease(client.backend.store, routes)
     routes = await client.pauses.screen(asked, routes)
     for key, partitions in asked.topics:
@@ -49,15 +54,15 @@ async def handle_produce(client: Client, request: Request) -> Pending:
     answers: Answers = []
     relayed = []
     for key, partitions in asked.topics:
-        route = _writable(routes[key], asked.acks)
-        if isinstance(route, PassThrough):
+        if isinstance(route := protected(routes[key]), PassThrough):
             relayed.append((key, partitions))
-        elif isinstance(route, Refusal):
-            answers.append(
-                (key, [Outcome(index, route.error, message=route.message) for index, _ in partitions])
-            )
-        else:
-            answers.append((key, submission.admit(route, partitions)))
+        elif partitions:
+            if isinstance(route, Remapped) and asked.acks in (-1, 0, 1):
+                answers.append((key, submission.admit(route, partitions)))
+            else:
+                answers.append((key, [_refused(route, index) for index in dict(partitions)]))
+    is_any_refused = sum([len(outcomes) for _, outcomes in answers]) > len(submission.writes)
+    refused = _by_stored_name(routes, answers) if is_any_refused and asked.acks else {}
 
     written = client.writer.submit(submission) if submission.writes else None
     metrics.partitions_remapped.value += len(submission.writes)
@@ -65,18 +70,44 @@ async def handle_produce(client: Client, request: Request) -> Pending:
     if relayed:
         body = (
             produce.encode_request(request.version, asked._replace(topics=relayed))
-            if answers
+            if len(relayed) < len(asked.topics)
             else [request.body]
         )
         relay = _relay(client, request.version, asked.acks, body)
-    response = _respond(client, request, asked.acks, routes, answers, submission, written, relay, lease)
+    response = _respond(client, request, asked, routes, answers, refused, submission, written, relay, lease)
     return Pending(response, batches=sum([len(partitions) for _, partitions in asked.topics]))
 
 
-def _writable(route: Route, acks: int) -> Route:
-    if isinstance(route, Remapped) and acks not in (-1, 0, 1):
-        return Refusal(ErrorCode.invalid_required_acks)
-    return protected(route)
+def _refused(route: Remapped | Refusal, index: int) -> Outcome:
+    if isinstance(route, Refusal):
+        return Outcome(index, route.partition_error, message=route.message)
+    exists = route.log_of(index) is not None
+    return Outcome(index, ErrorCode.invalid_required_acks if exists else ErrorCode.unknown_topic_or_partition)
+
+
+def _by_stored_name(routes: dict[TopicKey, Route], answers: Answers) -> dict[str, list[Outcome]]:
+    """The outcomes that are errors before the broker has seen anything. A name may be unknown, and empty."""
+    named = ((routes[key].stored_name or "", outcomes) for key, outcomes in answers)
+    return grouped((name, each) for name, outcomes in named for each in outcomes if each.error)
+
+
+async def _put_denials_first(
+    client: Client, asked: ProduceRequest, refused: dict[str, list[Outcome]]
+) -> None:
+    """A broker tells a client that lacks a right nothing else."""
+    batches = (records[0] for _, rows in asked.topics for _, records in rows if records)
+    is_transactional = any(
+        len(each) >= HEADER_BYTES and read_header(each).attributes & TRANSACTIONAL for each in batches
+    )
+    denials = await client.rights.denials_of_write(
+        [name for name in refused if name or is_transactional],
+        asked.transactional_id,
+        is_transactional=is_transactional,
+    )
+    for name, denial in denials.items():
+        is_of_request = denial.error == ErrorCode.transactional_id_authorization_failed
+        for outcome in refused[name] if name or is_of_request else ():
+            outcome.error, outcome.message = denial.error, denial.message
 
 
 def _relay(
@@ -91,9 +122,10 @@ def _relay(
 async def _respond(
     client: Client,
     request: Request,
-    acks: int,
+    asked: ProduceRequest,
     routes: dict[TopicKey, Route],
     topics: Answers,
+    refused: dict[str, list[Outcome]],
     submission: Submission,
     written: asyncio.Future[None] | None,
     relay: asyncio.Future[memoryview] | None,
@@ -102,10 +134,12 @@ async def _respond(
     if written:
         await written
         metrics.offsets_translated.value += len(submission.writes)
+    if refused:
+        await _put_denials_first(client, asked, refused)
     failed = [(key, outcome) for key, outcomes in topics for outcome in outcomes if outcome.error]
     for key, outcome in failed:
         client.report(request, outcome.error, outcome.message, routes[key], outcome.partition)
-    if acks == 0:
+    if asked.acks == 0:
         if failed:  # as a broker does, since there is no response to say it in
             raise KafkaError(failed[0][1].error)
         return None

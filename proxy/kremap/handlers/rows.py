@@ -1,13 +1,16 @@
 """Requests that list topics and their partitions, and are answered row by row.
 
 Many APIs have this form under different field names. A `Shape` gives the names, and `translate_rows` does
-the rest: it asks the broker about physical partitions, and hands each answer to the lanes that were named.
+the rest. It sends the request on row for row, each lane as its physical partition, and renames the rows that
+come back. So the order, the answer to a repeated row, and which of several errors wins are the broker's own.
 """
 
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.config.rules import OWN_TOPICS
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
@@ -16,6 +19,9 @@ from kremap.upstream.cluster import NO_ID
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey
+
+_ABSENT = 2**30  # no topic has so many partitions
+_NO_OBJECTION = (ErrorCode.none, ErrorCode.unknown_topic_or_partition)
 
 
 class Shape(NamedTuple):
@@ -28,11 +34,12 @@ class Shape(NamedTuple):
         key: TopicKey = getattr(topic, self.name) if hasattr(topic, self.name) else topic.topic_id or NO_ID
         return key
 
-    def rows_of(self, topic: Message) -> dict[int, Message]:
-        return {
-            row if self.index is None else getattr(row, self.index): row
-            for row in getattr(topic, self.partitions)
-        }
+    def index_of(self, row: Message) -> int:
+        index: int = row if self.index is None else getattr(row, self.index)
+        return index
+
+    def rows_of(self, topic: Message) -> list[tuple[int, Message]]:
+        return [(self.index_of(row), row) for row in getattr(topic, self.partitions)]
 
     def topic(self, key: TopicKey, rows: Iterable[Message]) -> dict[str, Any]:
         return {self.name if isinstance(key, str) else "topic_id": key, self.partitions: list(rows)}
@@ -40,15 +47,27 @@ class Shape(NamedTuple):
     def renumbered(self, row: Message, index: int) -> Message:
         return index if self.index is None else revise(row, **{self.index: index})
 
-    def error(self, index: int, refusal: Refusal) -> dict[str, Any]:
-        codes = dict.fromkeys(("error_code", "partition_error_code"), refusal.error)
-        return {self.index or "": index, "error_message": refusal.message} | codes
+
+def absent(index: int) -> int:
+    """A partition that no topic has, and a different one for each index that a topic can have."""
+    return index if index < 0 else index | _ABSENT
 
 
-def physical_index(topic: Remapped, lane: int) -> int:
-    """A lane that doesn't exist gets a partition that doesn't, so that the broker gives its own answer."""
-    log = topic.log_of(lane)
-    return log.place.partition if log else NO_SUCH_PARTITION
+def physical_index(topic: Route, index: int) -> int:
+    """What can't be used becomes a partition that doesn't exist, so that the broker still judges the rest."""
+    if isinstance(topic, PassThrough):
+        return index
+    log = topic.log_of(index) if isinstance(topic, Remapped) else None
+    return log.place.partition if log else absent(index)
+
+
+def stored_key(route: Route, key: TopicKey) -> TopicKey:
+    return key if isinstance(route, PassThrough) else route.stored_key(key)
+
+
+def overrules(refusal: Refusal, error: int) -> bool:
+    """Whether a refusal takes the place of the broker's answer for a partition that doesn't exist."""
+    return error in _NO_OBJECTION and not refusal.is_missing
 
 
 def protected(route: Route) -> Route:
@@ -58,18 +77,53 @@ def protected(route: Route) -> Route:
     return route
 
 
+async def own_routes(client: Client, names: Iterable[str]) -> dict[str, Route]:
+    """As the proxy sees them, for requests that the broker allows without the right to describe a topic."""
+    async with client.in_time():
+        found = await client.backend.catalog.find(names)
+    # Of a topic that is missing, or that the proxy may not see, the broker has the right thing to say.
+    return {
+        name: PassThrough(topic.name, NO_ID)
+        if topic.error_code == ErrorCode.unknown_topic_or_partition
+        or (topic.error_code and topic.name == name)
+        else route
+        for name, (route, topic) in found.items()
+    }
+
+
+async def routes_for_operators(client: Client, keys: Iterable[TopicKey]) -> dict[TopicKey, Route]:
+    """For requests that the broker judges by a right to the cluster, and to no topic."""
+    routes = await client.routes(keys)
+    denied = [
+        key
+        for key, route in routes.items()
+        if isinstance(key, str)
+        and isinstance(route, Refusal)
+        and route.error == ErrorCode.topic_authorization_failed
+    ]
+    for name, route in (await own_routes(client, denied)).items() if denied else ():
+        routes[name] = route
+    return routes
+
+
 async def routes_of_stored(client: Client, names: Iterable[str]) -> dict[str, PassThrough | Remapped]:
-    """Routes by the broker's name for a topic, without the topics that clients don't see."""
+    """Routes for names that the broker has shown this client, without the topics that no client sees."""
     client_names = client.backend.catalog.client_names()
     wanted = {name: client_names.get(name, name) for name in names}
-    routes = await client.routes(wanted.values())
+    routes = await routes_for_operators(client, wanted.values())
     found = ((name, routes[client_name]) for name, client_name in wanted.items())
     return {
         name: route for name, route in found if not isinstance(route, Refusal) and route.stored_name == name
     }
 
 
-ForLane = Callable[[Remapped, int, Message], Message]
+ForLane = Callable[[Remapped, int, dict[str, Any]], dict[str, Any]]  # takes a lane and its physical row
+
+
+class _Asked(NamedTuple):
+    key: TopicKey
+    route: Route
+    number: int  # of the partition, as the client knows it
 
 
 async def translate_rows(
@@ -77,57 +131,79 @@ async def translate_rows(
     asks: Shape,
     answers: Shape,
     *,
-    refusal: Refusal | None = None,
+    routes: dict[TopicKey, Route] | None = None,
     for_lane: ForLane | None = None,
-    index_of: Callable[[Remapped, int], int] = physical_index,
+    index_of: Callable[[Route, int], int] = physical_index,
 ) -> Message:
-    """With a `refusal`, that is the answer for remapped topics, and for the proxy's own."""
     topics = getattr(call.message, asks.topics)
     if topics is None:
         response = await call.forward()
-        return revise(
-            response,
-            **{answers.topics: await all_lanes(call.client, answers, getattr(response, answers.topics))},
-        )
-    routes = await call.client.routes(map(asks.key_of, topics))
-    forwarded, results = [], []
-    remapped: dict[TopicKey, tuple[Remapped, TopicKey, list[int]]] = {}
+        listed = await all_lanes(call.client, answers, getattr(response, answers.topics))
+        return revise(response, **{answers.topics: listed})
+    routes = routes or await call.client.routes(map(asks.key_of, topics))
+    forwarded, keys = [], {}
+    waiting: dict[tuple[TopicKey, int], deque[_Asked]] = defaultdict(deque)
     for topic in topics:
-        key, rows = asks.key_of(topic), asks.rows_of(topic)
-        route = protected(routes[key]) if refusal else routes[key]
-        if isinstance(route, PassThrough):
-            forwarded.append(topic)
-        elif isinstance(route, Remapped) and refusal is None:
-            physical = {index_of(route, lane): row for lane, row in rows.items()}
-            forwarded.append(
-                asks.topic(
-                    route.stored_key(key), (asks.renumbered(physical[each], each) for each in physical)
-                )
-            )
-            remapped.setdefault(route.stored_key(key), (route, key, []))[2].extend(rows)
-        elif denial := (route if isinstance(route, Refusal) else refusal):
-            call.client.report(call.request, denial.error, denial.message, route)
-            results.append(
-                answers.topic(key, (answers.error(index, denial) for index in rows))
-                | {answers.name: route.name}
-            )
+        key = asks.key_of(topic)
+        stored, rows = stored_key(routes[key], key), []
+        keys[stored] = key
+        for index, row in asks.rows_of(topic):
+            rows.append(asks.renumbered(row, physical := index_of(routes[key], index)))
+            waiting[stored, physical].append(_Asked(key, routes[key], index))
+        forwarded.append(asks.topic(stored, rows))
     response = await call.forward(**{asks.topics: forwarded})
-    for topic in getattr(response, answers.topics):
-        if answers.key_of(topic) not in remapped:
-            results.append(topic)
-            continue
-        (route, key, lanes), rows = remapped[answers.key_of(topic)], answers.rows_of(topic)
-        found = ((lane, rows[index]) for lane in lanes if (index := index_of(route, lane)) in rows)
-        results.append(
-            answers.topic(
-                key,
-                (
-                    answers.renumbered(for_lane(route, lane, row) if for_lane else row, lane)
-                    for lane, row in found
-                ),
-            )
-        )
+    results = []
+    for stored, pairs in _paired(answers, getattr(response, answers.topics), waiting):
+        results += [
+            answers.topic(key, (_for_client(call, answers, *pair, for_lane) for pair in its))
+            for key, its in groupby(pairs, lambda pair: pair[0].key)
+        ] or [answers.topic(keys.get(stored, stored), ())]
     return revise(response, **{answers.topics: results})
+
+
+def _paired(
+    shape: Shape, topics: list[Message], waiting: dict[tuple[TopicKey, int], deque[_Asked]]
+) -> Iterator[tuple[TopicKey, list[tuple[_Asked, Message]]]]:
+    """Each row of a response with what it answers. Where the broker merges repeats, it answers them all."""
+    left = Counter((shape.key_of(topic), index) for topic in topics for index, _ in shape.rows_of(topic))
+    for topic in topics:
+        stored, pairs = shape.key_of(topic), []
+        for index, row in shape.rows_of(topic):
+            queue = waiting[stored, index]
+            left[stored, index] -= 1
+            answered = [queue.popleft()] if left[stored, index] and queue else dict.fromkeys(queue)
+            pairs += [(asked, row) for asked in answered]
+        yield stored, pairs
+
+
+def _for_client(call: Call, shape: Shape, asked: _Asked, row: Message, for_lane: ForLane | None) -> Message:
+    key, route, index = asked
+    if isinstance(route, PassThrough):
+        return row
+    fields = revise(row)
+    if message := fields.get("error_message"):
+        message = message.replace(f"-{shape.index_of(row)}", f"-{index}")
+        fields["error_message"] = message.replace(str(route.stored_key(key)), str(key))
+    code = "error_code" if "error_code" in fields else "partition_error_code"
+    if isinstance(route, Remapped):
+        fields = for_lane(route, index, fields) if for_lane else fields
+    elif overrules(route, fields.get(code, 0)):
+        call.client.report(call.request, route.error, route.message, route)
+        fields |= {code: route.error, "error_message": route.message}
+    return shape.renumbered(fields, index)
+
+
+async def refuse_lanes(call: Call, asks: Shape, answers: Shape, refusal: Refusal) -> Message:
+    """As `translate_rows`, for what may be done neither to a remapped topic nor to the proxy's own."""
+    routes = await routes_for_operators(call.client, map(asks.key_of, getattr(call.message, asks.topics)))
+    for key, route in routes.items():
+        is_remapped = isinstance(route, Remapped)
+        routes[key] = (
+            replace(refusal, name=route.name, stored_name=route.stored_name)
+            if is_remapped
+            else protected(route)
+        )
+    return await translate_rows(call, asks, answers, routes=routes)
 
 
 async def all_lanes(
@@ -139,7 +215,7 @@ async def all_lanes(
     for topic in topics:
         route = routes.get(getattr(topic, shape.name))
         if isinstance(route, Remapped):
-            rows = shape.rows_of(topic)
+            rows = dict(shape.rows_of(topic))
             lanes = sorted(
                 (lane, index)
                 for index in rows
@@ -147,7 +223,9 @@ async def all_lanes(
                 for lane in route.remapper.lanes(index)
             )
             shown = (
-                shape.renumbered(for_lane(route, lane, rows[index]) if for_lane else rows[index], lane)
+                shape.renumbered(
+                    for_lane(route, lane, revise(rows[index])) if for_lane else rows[index], lane
+                )
                 for lane, index in lanes
             )
             results.append(revise(topic, **shape.topic(route.name, shown)))

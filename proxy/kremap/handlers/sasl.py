@@ -56,7 +56,7 @@ async def sasl_authenticate(call: Call) -> Message:
     except LoginFailed as error:
         message = str(error) if call.client.login.guard.passes_sasl_on else f"Authentication failed: {error}"
         return {"error_code": ErrorCode.sasl_authentication_failed, "error_message": message}
-    return {"auth_bytes": reply.token, "session_lifetime": reply.lifetime_ms}
+    return {"error_message": "", "auth_bytes": reply.token, "session_lifetime": reply.lifetime_ms}
 
 
 async def take_token(client: Client, token: bytes) -> Reply:

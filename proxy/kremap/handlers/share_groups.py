@@ -3,7 +3,7 @@
 from kremap.control.routes import PassThrough, Refusal, Remapped
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call, translates
-from kremap.handlers.rows import Shape, translate_rows
+from kremap.handlers.rows import Shape, protected
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
@@ -36,7 +36,17 @@ async def share_fetch(call: Call) -> Message:
     _require_unchanged(client)
     routes = await client.routes(map(Shape().key_of, call.message.topics))
     client.shared_topics.update(route for route in routes.values() if isinstance(route, PassThrough))
-    response = await translate_rows(call, Shape(), Shape("responses"), refusal=_REFUSAL)
+    passing, refused = [], []
+    for topic in call.message.topics:  # what is refused must stay out of the broker's session
+        if isinstance(route := protected(routes[Shape().key_of(topic)]), PassThrough):
+            passing.append(topic)
+            continue
+        refusal = route if isinstance(route, Refusal) else _REFUSAL
+        client.report(call.request, refusal.error, refusal.message, route)
+        error = {"error_code": refusal.error, "error_message": refusal.message}
+        refused.append(revise(topic, partitions=[revise(row, **error) for row in topic.partitions]))
+    response = revise(await call.forward(topics=passing))
+    response["responses"] = [*refused, *response["responses"]]
     _require_unchanged(client)  # the request may have waited
     client.backend.cluster.learn_brokers(
         (row.node_id, row.host, row.port, row.rack) for row in response["node_endpoints"]

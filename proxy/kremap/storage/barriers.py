@@ -52,7 +52,7 @@ async def run_barriers(
 
 def check_epoch(cluster: Cluster, log: LaneLog, barrier: Barrier, epoch: int) -> Fault | None:
     """Compares the leader epoch that a client knows with that at a barrier."""
-    if epoch < 0 or epoch == barrier.leader_epoch:
+    if epoch in (-1, barrier.leader_epoch):
         return None
     if epoch > barrier.leader_epoch:
         return Fault(ErrorCode.unknown_leader_epoch)

@@ -23,7 +23,7 @@ from kremap.wire.primitives import INT16, Buffer
 OWN_CLIENT_ID = "kremap"
 
 _MAX_RESPONSE_BYTES = 2**28
-_HANDSHAKE_VERSION = 3
+_HANDSHAKE_VERSIONS = (4, 3)  # only the first lists all features, and it needs Kafka 3.9
 _IDLE_POLL_SECONDS = 0.01
 _NEVER = float("inf")
 _RENEW_AT = 0.7  # of a SASL session's life
@@ -219,12 +219,15 @@ class Connection(Link):
         return response
 
     async def _handshake(self) -> None:
-        request = messages.encode_request(Api.API_VERSIONS, _HANDSHAKE_VERSION, _SOFTWARE)
-        body = await self.send(Api.API_VERSIONS, _HANDSHAKE_VERSION, [request])
+        for version in _HANDSHAKE_VERSIONS:
+            request = messages.encode_request(Api.API_VERSIONS, version, _SOFTWARE)
+            body = await self.send(Api.API_VERSIONS, version, [request])
+            if body[: INT16.size] != INT16.pack(ErrorCode.unsupported_version):
+                break
         try:
             if body[: INT16.size] != INT16.pack(0):
                 raise BadFrame("it refused ApiVersions; kremap needs Kafka 2.8 or later")
-            self.greeting = messages.decode_response(Api.API_VERSIONS, _HANDSHAKE_VERSION, body)
+            self.greeting = messages.decode_response(Api.API_VERSIONS, version, body)
         except BadFrame as error:
             raise Unreachable(f"{self.address}: {error}") from None
         self.versions = versions_in(self.greeting)

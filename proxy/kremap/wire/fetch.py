@@ -6,6 +6,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kremap.wire import hints
+from kremap.wire.errors import BadFrame
 from kremap.wire.hints import Endpoint, Leader
 from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, decoder, size_of
 
@@ -78,24 +79,26 @@ def decode_request(version: int, body: Buffer) -> FetchRequest:
     max_wait_ms, min_bytes, max_bytes, isolation = reader.unpack(_LIMITS)
     session_id, epoch = reader.unpack(_SESSION) if version >= FIRST_WITH_SESSIONS else (0, NO_SESSION)
     topics, forgotten = [], []
-    for _ in range(reader.length()):
+    for _ in range(reader.count()):
         key = reader.topic(by_id=by_id)
-        topics.append((key, [_decode_wanted(version, reader) for _ in range(reader.length())]))
+        topics.append((key, [_decode_wanted(version, reader) for _ in range(reader.count())]))
         reader.tags()
-    for _ in range(reader.length() if version >= FIRST_WITH_SESSIONS else 0):
+    for _ in range(reader.count() if version >= FIRST_WITH_SESSIONS else 0):
         key = reader.topic(by_id=by_id)
-        forgotten.append((key, [reader.integer(4) for _ in range(reader.length())]))
+        forgotten.append((key, [reader.integer(4) for _ in range(reader.count())]))
         reader.tags()
     rack = reader.string() if version >= 11 else ""
+    if rack is None:
+        raise BadFrame("the rack is null")
     reader.tags()
     return FetchRequest(
-        topics, max_wait_ms, min_bytes, max_bytes, isolation == 1, session_id, epoch, forgotten, rack or ""
+        topics, max_wait_ms, min_bytes, max_bytes, isolation == 1, session_id, epoch, forgotten, rack
     )
 
 
 def _decode_wanted(version: int, reader: Reader) -> FetchPartition:
     partition = reader.integer(4)
-    leader_epoch = reader.integer(4) if version >= 9 else -1
+    leader_epoch = max(reader.integer(4), -1) if version >= 9 else -1
     offset = reader.integer(8)
     last_fetched_epoch = reader.integer(4) if version >= FIRST_FLEXIBLE else -1
     if version >= 5:
@@ -153,9 +156,9 @@ def decode_response(version: int, body: Buffer) -> FetchResponse:
     throttle_ms = reader.integer(4)
     error, session_id = reader.unpack(_RESPONSE_SESSION) if version >= FIRST_WITH_SESSIONS else (0, 0)
     topics = []
-    for _ in range(reader.length()):
+    for _ in range(reader.count()):
         key = reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS)
-        topics.append((key, [_decode_fetched(version, reader) for _ in range(reader.length())]))
+        topics.append((key, [_decode_fetched(version, reader) for _ in range(reader.count())]))
         reader.tags()
     return FetchResponse(topics, error, session_id, throttle_ms, hints.decode_endpoints(reader.tags()))
 

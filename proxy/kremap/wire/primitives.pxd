@@ -5,6 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 @cython.locals(value=int64_t, index=Py_ssize_t)
 cpdef int64_t integer_at(bytes data, Py_ssize_t at, int width) except? -2
 cpdef bytes as_bytes(data)
+cpdef str text_of(data)
 
 
 @cython.final
@@ -21,6 +22,8 @@ cdef class Reader:
     @cython.locals(value=int64_t, byte=int64_t, shift=int)
     cpdef int64_t uvarint(self) except -1
     cpdef int64_t length(self, int legacy_width=*) except? -2
+    @cython.locals(count=int64_t)
+    cpdef int64_t count(self) except -1
     cpdef take(self, Py_ssize_t size)
     cpdef blob(self)
     cpdef string(self)

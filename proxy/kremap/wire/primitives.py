@@ -1,5 +1,6 @@
 """The protocol's basic types, for the codecs that are written by hand."""
 
+import re
 import struct
 from collections.abc import Callable, Iterable
 from functools import lru_cache, wraps
@@ -21,6 +22,8 @@ INT64_MAX = 2**63 - 1
 _NO_TAGS: dict[int, memoryview] = {}
 _REMEMBERED_IDS = 4096
 _FIELDS_BYTES = 128  # at first
+_LONGEST_STRING = 2**15 - 1
+_ENCODED_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -41,6 +44,18 @@ def as_bytes(data: Buffer) -> bytes:
     return data.tobytes() if isinstance(data, memoryview) else bytes(data)
 
 
+def text_of(data: Buffer) -> str:
+    """A string as a broker reads it: each stretch that isn't UTF-8 becomes one U+FFFD."""
+    try:
+        text = str(data, "utf-8")
+    except UnicodeDecodeError:  # Python alone would count each byte of a surrogate as a stretch
+        data = str(_ENCODED_SURROGATE.sub(b"\xff", data), "utf-8", "replace").encode()
+        text = data.decode()
+    if len(data) > _LONGEST_STRING:
+        raise BadFrame(f"a string has {len(data)} bytes, and may have {_LONGEST_STRING}")
+    return text
+
+
 def uvarint(value: int) -> bytes:
     writer = Writer(flexible=True)
     writer.put_uvarint(value)
@@ -59,7 +74,7 @@ def _topic_id(encoded: bytes) -> UUID:
 
 
 def decoder(decode: Callable[P, T]) -> Callable[P, T]:
-    """Turns reading past the end, or text that isn't UTF-8, into `BadFrame`."""
+    """Turns reading past the end into `BadFrame`."""
 
     @wraps(decode)
     def checked(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -67,8 +82,6 @@ def decoder(decode: Callable[P, T]) -> Callable[P, T]:
             return decode(*args, **kwargs)
         except (struct.error, IndexError):
             raise BadFrame("the frame ends early") from None
-        except UnicodeDecodeError:
-            raise BadFrame("a string is not UTF-8") from None
 
     return checked
 
@@ -109,6 +122,13 @@ class Reader:
         """The length of an array, a string or a blob; negative for null."""
         return self.uvarint() - 1 if self.flexible else self.integer(legacy_width)
 
+    def count(self) -> int:
+        """The length of an array that may not be null."""
+        count = self.length()
+        if count < 0:
+            raise BadFrame("an array is null")
+        return count
+
     def take(self, size: int) -> memoryview:
         taken = self.data[self.at : self.at + size]
         if len(taken) != size:
@@ -122,7 +142,7 @@ class Reader:
 
     def string(self) -> str | None:
         size = self.length(2)
-        return None if size < 0 else str(self.take(size), "utf-8")
+        return None if size < 0 else text_of(self.take(size))
 
     def topic(self, *, by_id: bool) -> TopicKey:
         if by_id:

@@ -48,7 +48,7 @@ def decode_request(version: int, body: Buffer) -> ProduceRequest:
     transactional_id = reader.string()
     acks = reader.integer(2)
     request = ProduceRequest(transactional_id, acks, reader.integer(4), [])
-    for _ in range(reader.length()):
+    for _ in range(reader.count()):
         request.topics.append((reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS), _decode_records(reader)))
         reader.tags()
     reader.tags()
@@ -57,7 +57,7 @@ def decode_request(version: int, body: Buffer) -> ProduceRequest:
 
 def _decode_records(reader: Reader) -> list[tuple[int, Sequence[Buffer]]]:
     rows: list[tuple[int, Sequence[Buffer]]] = []
-    for _ in range(reader.length()):
+    for _ in range(reader.count()):
         partition = reader.integer(4)
         records = reader.blob()
         rows.append((partition, () if records is None else (records,)))
@@ -90,9 +90,9 @@ def encode_request(version: int, request: ProduceRequest) -> list[Buffer]:
 def decode_response(version: int, body: Buffer) -> ProduceResponse:
     reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
     topics = []
-    for _ in range(reader.length()):
+    for _ in range(reader.count()):
         key = reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS)
-        topics.append((key, [_decode_outcome(version, reader) for _ in range(reader.length())]))
+        topics.append((key, [_decode_outcome(version, reader) for _ in range(reader.count())]))
         reader.tags()
     throttle_ms = reader.integer(4)
     return ProduceResponse(topics, throttle_ms, hints.decode_endpoints(reader.tags()))
@@ -108,7 +108,7 @@ def _decode_outcome(version: int, reader: Reader) -> Outcome:
     record_errors: list[tuple[int, str | None]] = []
     outcome.record_errors = record_errors
     if version >= 8:
-        for _ in range(reader.length()):
+        for _ in range(reader.count()):
             index = reader.integer(4)
             record_errors.append((index, reader.string()))
             reader.tags()

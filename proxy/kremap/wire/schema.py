@@ -55,7 +55,8 @@ def with_plain_times(schema: Any) -> Any:
     for field, about in zip(dataclasses.fields(schema), fields_of(schema), strict=True):
         annotation, metadata, default = field.type, field.metadata, field.default
         if about.kind in ("datetime_i64", "timedelta_i64"):
-            annotation, metadata, default = int, types.MappingProxyType({"kafka_type": "int64"}), -1
+            annotation, metadata = int, types.MappingProxyType({"kafka_type": "int64"})
+            default = default // timedelta(milliseconds=1) if isinstance(default, timedelta) else -1
         elif about.structure and (inner := with_plain_times(about.structure)) is not about.structure:
             annotation = types.GenericAlias(tuple, (inner, ...)) if about.is_array else inner
         is_changed = is_changed or annotation is not field.type

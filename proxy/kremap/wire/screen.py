@@ -2,7 +2,8 @@
 
 `kio` allocates an array at its declared length before it reads it, and aborts the process if that fails. It
 also stops at a tagged field or an error code that it doesn't know, which a vendor's broker or a newer client
-may send at any version. One quick pass checks the lengths, drops those fields and replaces those codes.
+may send at any version, and at a string that isn't UTF-8, which a broker reads. And it takes a null for any
+array. One quick pass checks lengths and nulls, drops those fields, and replaces those codes and bytes.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from kremap.wire.errors import BadFrame, ErrorCode
-from kremap.wire.primitives import INT16, INT32, Buffer, Reader, Writer, decoder
+from kremap.wire.primitives import INT16, Buffer, Reader, Writer, decoder, text_of
 from kremap.wire.schema import Field, fields_of
 
 _SIZES = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "error_code": 2, "uuid": 16}
@@ -18,6 +19,7 @@ _SIZES |= {"int32": 4, "uint32": 4, "timedelta_i32": 4}
 _SIZES |= {"int64": 8, "uint64": 8, "float64": 8}
 _KNOWN_CODES = frozenset(map(int, ErrorCode))
 _NULL_STRUCTURE = 0xFF
+_REPLACEMENT = "\ufffd"
 
 # Steps over a value, and notes each stretch that is to be replaced: its start, its end, and by what.
 _Edits = list[tuple[int, int, bytes]]
@@ -74,16 +76,16 @@ def _tagged_value(step: _Step, value: memoryview) -> bytes:
 
 def _field_step(field: Field) -> _Step:
     size = _SIZES.get(field.kind or "")
-    legacy = INT16 if field.kind == "string" else INT32
 
     def primitive(reader: Reader, _: _Edits) -> None:
-        length = size or max(reader.length(legacy.size), 0)
+        length = size or max(reader.length(), 0)
         reader.at += length
 
-    value = _structure_step(field.structure) if field.structure else primitive
+    plain = _string if field.kind == "string" else primitive
+    value = _structure_step(field.structure) if field.structure else plain
 
     def array(reader: Reader, edits: _Edits) -> None:
-        count = max(reader.length(), 0)
+        count = max(reader.length(), 0) if field.is_nullable else reader.count()
         if count * (size or 1) > len(reader.data) - reader.at:
             raise BadFrame("an array is longer than its frame")
         reader.at += count * (size or 0)
@@ -99,6 +101,12 @@ def _field_step(field: Field) -> _Step:
     if field.kind == "error_code":
         return _error_code
     return optional if field.structure and field.is_nullable else value
+
+
+def _string(reader: Reader, edits: _Edits) -> None:
+    start, size = reader.at, reader.length(INT16.size)
+    if size > 0 and _REPLACEMENT in (text := text_of(reader.take(size))):
+        edits.append((start, reader.at, Writer(flexible=reader.flexible).string(text)))
 
 
 def _error_code(reader: Reader, edits: _Edits) -> None:

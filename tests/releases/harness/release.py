@@ -70,7 +70,7 @@ class Release:
         if self._runner:
             self._runner.communicate()
 
-    def proxy(self, kafka, **sections):
+    def proxy(self, kafka, /, **sections):
         proxy = Proxy(kafka, **sections)
         proxy.program = [*self.python, "-m", "kremap"]
         return proxy

@@ -1,11 +1,13 @@
 import pytest
 
+from tests.chaos.harness.accounts import grant_usual_rights
 from tests.chaos.harness.site import LinkedKafka, site_around
 
 
 @pytest.fixture(scope="module")
 def linked_cluster(kafka_version, broker_settings):
     with LinkedKafka(version=kafka_version, settings=broker_settings) as started:
+        grant_usual_rights(started)
         yield started
 
 

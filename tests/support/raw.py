@@ -39,6 +39,10 @@ class Raw:
         self._input.close()
         self.socket.close()
 
+    def another(self, address):
+        """A new connection of the same client."""
+        return Raw(address)
+
     def frame(self, api, version, **fields):
         self._sent += 1
         body = [messages.encode_request(api, version, fields)]
@@ -90,7 +94,7 @@ class Raw:
     def leader(self, topic, partition):
         """A new connection, to a partition's leader."""
         rows = {row.partition_index: row for row in self.topic(topic).partitions}
-        return Raw(self.brokers()[rows[partition].leader_id])
+        return self.another(self.brokers()[rows[partition].leader_id])
 
     def coordinator(self, key, key_type=0):
         """A new connection, to the coordinator of a group (0) or a transactional id (1)."""
@@ -100,7 +104,7 @@ class Raw:
             return not found.error_code and found
 
         found = eventually(find)
-        return Raw(f"{found.host}:{found.port}")
+        return self.another(f"{found.host}:{found.port}")
 
     def try_create(self, name, partitions, config=None, replicas=-1, **more):
         configs = [{"name": key, "value": str(value)} for key, value in (config or {}).items()]
@@ -126,7 +130,7 @@ class Raw:
             for leader in {row.leader_id for row in rows}:
                 if leader not in brokers:
                     return False
-                with Raw(brokers[leader]) as there:
+                with self.another(brokers[leader]) as there:
                     led = {row.partition_index: LATEST for row in rows if row.leader_id == leader}
                     if any(row.error_code for row in there.list_offsets(name, led).values()):
                         return False
@@ -291,7 +295,7 @@ class Raw:
             return {name_field: topic}
         if not isinstance(topic, str):
             return {"topic_id": topic}
-        with Raw(self.address) as other:  # this connection may have requests in flight
+        with self.another(self.address) as other:  # this connection may have requests in flight
             return {"topic_id": other.topic(topic).topic_id}
 
 

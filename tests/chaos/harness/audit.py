@@ -3,13 +3,14 @@
 import time
 from contextlib import closing, suppress
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+from confluent_kafka import KafkaError, TopicPartition
 
 from kremap.demo.local import LOOPBACK
 from kremap.wire.errors import is_retriable
+from tests.chaos.harness.accounts import LoggedIn
 from tests.chaos.harness.history import Stored, name_in
 from tests.support.batches import records_in
-from tests.support.raw import LATEST, Raw, next_offset
+from tests.support.raw import LATEST, next_offset
 from tests.support.waiting import eventually
 
 _READ_SECONDS = 300
@@ -19,7 +20,7 @@ def read_committed(consumer, topic, partitions):
     """(record, partition, offset) for all of a topic. The consumer must have `enable.partition.eof`."""
     unfinished, deadline = set(partitions), time.monotonic() + _READ_SECONDS
     with closing(consumer):
-        consumer.assign([TopicPartition(topic, each, OFFSET_BEGINNING) for each in partitions])
+        consumer.assign([TopicPartition(topic, each, 0) for each in partitions])
         while unfinished:
             assert time.monotonic() < deadline, f"partitions {unfinished} of {topic} can't be read to the end"
             for message in consumer.consume(1000, 0.1):
@@ -34,10 +35,10 @@ def _ask(replica, topic, partition, question):
     """The first row without an error that the partition's leader gives through this replica."""
 
     def attempt():
-        with suppress(OSError), Raw(replica.bootstrap) as bootstrap:
+        with suppress(OSError), LoggedIn(replica.bootstrap) as bootstrap:
             leaders = {row.partition_index: row.leader_id for row in bootstrap.topic(topic).partitions}
             if leaders.get(partition, -1) > 0:
-                with Raw(f"{LOOPBACK}:{replica.port + leaders[partition]}") as leader:
+                with LoggedIn(f"{LOOPBACK}:{replica.port + leaders[partition]}") as leader:
                     row = question(leader)[partition]
                 assert not row.error_code or is_retriable(row.error_code), row
                 return not row.error_code and row

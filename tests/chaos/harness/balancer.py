@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 _HEADER = """
 global
     nbthread 1
-    maxconn 400
+    maxconn 2000
     stats socket {socket} level admin
 defaults
     mode tcp

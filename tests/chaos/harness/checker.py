@@ -1,11 +1,13 @@
 """Judges a history. Each rule is a pure function that yields what it finds wrong."""
 
-from collections import defaultdict
-from itertools import pairwise, zip_longest
+from collections import Counter, defaultdict
+from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
+from tests.chaos.harness.accounts import NEWCOMER
 from tests.chaos.harness.history import (
     Acknowledged,
+    Admitted,
     Assigned,
     Audited,
     Committed,
@@ -14,6 +16,8 @@ from tests.chaos.harness.history import (
     Copied,
     EndAsked,
     EndSeen,
+    Leaked,
+    Migrated,
     OffsetAccepted,
     OffsetOffered,
     OffsetSeen,
@@ -112,8 +116,27 @@ def _offset_changed(history):
 
 
 def _gap(history):
+    """Only a migration leaves offsets unused, and only those of aborted records."""
+    audited, placed = _records(history, Audited), {each.record: each for each in _placed(history)}
+    unused, unknown = set(), Counter()
+    for sent in only(history, Sent) if only(history, Migrated) else ():
+        if sent.transaction and sent.record not in audited:
+            if sent.record in placed:
+                unused.add((sent.partition, placed[sent.record].offset))
+            else:
+                unknown[sent.partition] += 1
     for reads in _grouped(only(history, Stored), lambda read: (read.replica, read.partition)):
-        yield from [read for expected, read in enumerate(reads) if read.offset != expected][:1]
+        partition, offsets = reads[0].partition, [-1, *(read.offset for read in reads)]
+        yield from (read for read, before in zip(reads, offsets, strict=False) if read.offset <= before)
+        gaps = [at for at in sorted(set(range(offsets[-1])) - set(offsets)) if (partition, at) not in unused]
+        if len(gaps) > unknown[partition]:
+            yield reads[0].replica, partition, gaps[:10]
+
+
+def _unauthorized(history):
+    yield from only(history, Leaked)
+    early = takewhile(lambda event: not isinstance(event, Admitted), history)
+    yield from (each for each in only(early, Acknowledged) if each.record.writer.startswith(NEWCOMER))
 
 
 def _skipped(history):
@@ -183,5 +206,6 @@ _RULES = {
     "position moved back": _position_moved_back,
     "end moved back": _end_moved_back,
     "commit moved back": _commit_moved_back,
+    "unauthorized": _unauthorized,
     "copy differs": _copy_differs,
 }

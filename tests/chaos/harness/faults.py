@@ -3,7 +3,6 @@
 The first replica is never killed, so that its memory can be watched. The first broker is the controller.
 """
 
-import signal
 import time
 
 from kremap.wire.api import Api
@@ -17,14 +16,28 @@ def kill_replica(site, draw):
     replica.start()
 
 
+def kill_worker(site, draw):
+    """The replica then drains its other worker, and exits."""
+    replica = draw.choice(site.replicas[1:])
+    draw.choice(replica.worker_processes).kill()
+    assert replica.process.wait(120) == 1
+    replica.start()
+
+
 def freeze_replica(site, draw):
-    """For longer than the clients wait, so it wakes up with requests that they have since sent elsewhere."""
-    process = draw.choice(site.replicas).process
-    process.send_signal(signal.SIGSTOP)
+    """For longer than the clients wait, so it wakes up with requests that they have since sent elsewhere.
+
+    Or just one of its workers, which the balancer may not notice.
+    """
+    workers = draw.choice(site.replicas).worker_processes
+    frozen = draw.sample(workers, draw.randint(1, len(workers)))
+    for worker in frozen:
+        worker.suspend()
     try:
         time.sleep(draw.uniform(4, 7))
     finally:
-        process.send_signal(signal.SIGCONT)
+        for worker in frozen:
+            worker.resume()
 
 
 def cut_clients_off(site, draw):
@@ -90,16 +103,24 @@ def move_leaders(site, draw):
 
 
 # One fault of each list is in force at a time.
-NEAR_THE_PROXY = [kill_replica, freeze_replica, cut_clients_off, cut_brokers_off, slow_links, stall_links]
+NEAR_THE_PROXY = [
+    kill_replica,
+    kill_worker,
+    freeze_replica,
+    cut_clients_off,
+    cut_brokers_off,
+    slow_links,
+    stall_links,
+]
 IN_THE_CLUSTER = [restart_broker, kill_broker, move_leaders, move_leaders, move_leaders]
 
 
-def inflict(faults, site, draw, seconds, pause):
-    """Shuffled rounds of the faults until the time is up, and at least one. Returns the faults' names."""
-    deadline, done = time.monotonic() + seconds, []
+def inflict(faults, site, draw, is_over, pause):
+    """Shuffled rounds of the faults until `is_over()`, and at least one. Returns the faults' names."""
+    done = []
     while True:
         for fault in draw.sample(faults, len(faults)):
-            if len(done) >= len(faults) and time.monotonic() > deadline:
+            if len(done) >= len(faults) and is_over():
                 return done
             print(time.strftime("%H:%M:%S"), fault.__name__)
             fault(site, draw)

@@ -103,6 +103,23 @@ class OffsetSeen(NamedTuple):
     offset: int
 
 
+class Migrated(NamedTuple):
+    """The topic was cut over to a copy, which leaves the offsets of aborted records unused."""
+
+
+class Admitted(NamedTuple):
+    """From here on a user that had no rights may write."""
+
+    user: str
+
+
+class Leaked(NamedTuple):
+    """A user that may not read was given records."""
+
+    user: str
+    partition: int
+
+
 class Failed(NamedTuple):
     """An error that a client handed to its application."""
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer
 
-from tests.chaos.harness import audit
+from tests.chaos.harness import accounts, audit
 from tests.chaos.harness.clients import (
     PATIENCE_SECONDS,
     Copier,
@@ -13,32 +13,38 @@ from tests.chaos.harness.clients import (
     Member,
     TransactionalWriter,
 )
+from tests.chaos.harness.crowd import Crowd
 from tests.chaos.harness.history import Audited, Copied, Failed, only
+from tests.chaos.harness.newcomer import Newcomer
 from tests.chaos.harness.prober import Prober
+from tests.chaos.harness.site import PHYSICAL_PARTITIONS
 from tests.support.proxies import unique
-from tests.support.raw import Raw
 from tests.support.waiting import eventually
 
 
 class Load:
     """Impatient clients give up on a request after three seconds, and send it again on a new connection."""
 
-    partitions = range(15)  # on 3
-
-    def __init__(self, site, *, seed, impatient):
+    def __init__(self, site, *, seed, impatient, ratio=5, crowd=0):
+        """The `crowd` is so many more idempotent producers, each with a record every few seconds."""
+        self.partitions = range(ratio * PHYSICAL_PARTITIONS)
         self.history = []
         self.seed = seed
-        self.bootstrap = site.balancer.bootstrap
-        self.topic, self.copy = unique("x5"), unique("x5")
+        self.bootstrap, self.port = site.balancer.bootstrap, site.balancer.port
+        self.topic, self.copy = unique(f"chaos-x{ratio}"), unique(f"chaos-x{ratio}")
         self.producer_settings = {"request.timeout.ms": 2500} if impatient else {}
         self._common_settings = {"socket.timeout.ms": 3000} if impatient else {}
         self._member_settings = (
             {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000} if impatient else {}
         )
         self._replicas = site.replicas
+        crowds = [Crowd(self, crowd)] if crowd else []
+        steady = [IdempotentWriter(self, "plain", "none"), IdempotentWriter(self, "compressing", "lz4")]
+        self.idempotent_writers = [*steady, *(writer for each in crowds for writer in each.writers)]
         self._writers = [
-            IdempotentWriter(self, "plain", "none"),
-            IdempotentWriter(self, "compressing", "lz4"),
+            *steady,
+            *crowds,
+            Newcomer(self, accounts.NEWCOMER),
             TransactionalWriter(self, "transactional"),
             Prober(self, "prober"),
         ]
@@ -47,9 +53,17 @@ class Load:
         self._applications = [*self._writers, *self._members, self._copier]
 
     def __enter__(self):
-        with Raw(self.bootstrap) as client:
+        with accounts.LoggedIn(self.bootstrap) as client:
             for topic in (self.topic, self.copy):
                 client.create(topic, len(self.partitions))
+            # Without offsets, librdkafka would ask for each partition's earliest in turn, between its polls.
+            group, zeros = f"{self.topic}-group", dict.fromkeys(self.partitions, 0)
+
+            def commit():
+                with client.coordinator(group) as coordinator:
+                    return not any(coordinator.commit(group, self.topic, zeros).values())
+
+            eventually(commit)
         self._threads = ThreadPoolExecutor(len(self._applications))
         self._running = {each: self._threads.submit(each.run) for each in self._applications}
         return self
@@ -60,10 +74,16 @@ class Load:
         self._threads.shutdown()
 
     def settings(self, name):
-        return self._common_settings | {
+        return self.login(name) | self._common_settings | {"reconnect.backoff.max.ms": 500}
+
+    def login(self, name):
+        return {
             "bootstrap.servers": self.bootstrap,
             "client.id": name,
-            "reconnect.backoff.max.ms": 500,
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": accounts.APPLICATION,
+            "sasl.password": accounts.password_of(accounts.APPLICATION),
             "logger": logging.getLogger("librdkafka"),
         }
 

@@ -4,9 +4,10 @@ import itertools
 from contextlib import suppress
 
 from kremap.wire.api import Api
+from tests.chaos.harness.accounts import LoggedIn
 from tests.chaos.harness.clients import Application
 from tests.chaos.harness.history import EndAsked, EndSeen, OffsetAccepted, OffsetOffered, OffsetSeen
-from tests.support.raw import LATEST, Raw
+from tests.support.raw import LATEST
 
 
 class Prober(Application):
@@ -18,7 +19,7 @@ class Prober(Application):
             if self.stopping.wait(0.1):
                 return
             # A LookupError is a partition that has no leader just now.
-            with suppress(OSError, LookupError), Raw(self._load.bootstrap) as bootstrap:
+            with suppress(OSError, LookupError), LoggedIn(self._load.bootstrap) as bootstrap:
                 probe(bootstrap, self._draw.choice(self._load.partitions))
 
     def _ask_for_end(self, bootstrap, partition):

@@ -1,16 +1,23 @@
-"""clients → HAProxy → three replicas → each replica's own links → three brokers."""
+"""clients → HAProxy → three replicas, with workers → each replica's own links → three brokers."""
 
-from contextlib import ExitStack, contextmanager
+import resource
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
+import psutil
+
 from kremap.demo.local import LOOPBACK, Listener, LocalKafka, free_ports
+from tests.chaos.harness import accounts
 from tests.chaos.harness.balancer import Balancer
 from tests.chaos.harness.links import Links
 from tests.support.proxies import Proxy
+from tests.support.waiting import eventually
 
 BROKERS = 3
 REPLICAS = 3
+WORKERS = 2
 CACHE_BYTES = 4 * 2**20
+PHYSICAL_PARTITIONS = 3
 
 _SETTINGS = {
     "default.replication.factor": "3",
@@ -32,29 +39,64 @@ class LinkedKafka(LocalKafka):
         ports = iter(range(first, first + 2 * BROKERS * REPLICAS))
         self.routes = [{next(ports): next(ports) for _ in range(BROKERS)} for _ in range(REPLICAS)]
         listeners = [
-            Listener(f"LINK{index}", bound=list(routes.values()), advertised=list(routes))
+            Listener(
+                f"LINK{index}", list(routes.values()), advertised=list(routes), protocol="SASL_PLAINTEXT"
+            )
             for index, routes in enumerate(self.routes)
         ]
-        super().__init__(brokers=BROKERS, version=version, settings=settings | _SETTINGS, listeners=listeners)
+        settings = settings | _SETTINGS | accounts.broker_settings(listeners)
+        super().__init__(brokers=BROKERS, version=version, settings=settings, listeners=listeners)
+
+
+class Replica(Proxy):
+    @property
+    def worker_processes(self):
+        return sorted(psutil.Process(self.process.pid).children(), key=lambda each: each.pid)
+
+    def kill(self):
+        """With its workers, as when its container is killed. They would drain otherwise."""
+        workers = self.worker_processes if self.process.poll() is None else []
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        status = super().kill()
+        eventually(lambda: not any(map(_is_alive, workers)))
+        return status
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
 
 
 class Site(NamedTuple):
     kafka: LinkedKafka
     balancer: Balancer
-    replicas: list[Proxy]
-    links: dict[Proxy, Links]
+    replicas: list[Replica]
+    links: dict[Replica, Links]
 
 
 @contextmanager
 def site_around(kafka):
+    """A topic named `chaos-x5-...` or `chaos-x100-...` gets that ratio."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for the clients and the links
+    own_login = {"username": accounts.PROXY, "password": accounts.password_of(accounts.PROXY)}
     with ExitStack() as stack:
         balancer, links = stack.enter_context(Balancer(BROKERS)), {}
         for routes in kafka.routes:
             own_links = stack.enter_context(Links(routes))
-            replica = Proxy(
+            replica = Replica(
                 kafka,
-                kafka={"bootstrap_servers": [f"{LOOPBACK}:{port}" for port in routes]},
-                listen={"advertised_address": balancer.bootstrap},
+                {f"chaos-x{ratio}-.*": {"compression_ratio": ratio} for ratio in (5, 100)},
+                workers=WORKERS,
+                kafka={
+                    "bootstrap_servers": [f"{LOOPBACK}:{port}" for port in routes],
+                    "security_protocol": "SASL_PLAINTEXT",
+                    "sasl": own_login,
+                },
+                listen={"advertised_address": balancer.bootstrap, "security": {"protocol": "SASL_PLAINTEXT"}},
                 routing={"group": "chaos"},
                 cache={"max_bytes": CACHE_BYTES},
             )

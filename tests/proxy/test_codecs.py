@@ -50,7 +50,7 @@ def test_lz4_that_was_stored_unchecked_can_still_be_exported(name):
     assert inflate(CODECS["lz4"], memoryview(FRAMINGS["lz4", name]), 2**20) == RECORDS
 
 
-@pytest.mark.parametrize(("codec", "empty"), [("gzip", gzip.compress(b"")), ("snappy", XERIAL)])
+@pytest.mark.parametrize(("codec", "empty"), [("gzip", gzip.compress(b"", mtime=0)), ("snappy", XERIAL)])
 def test_more_empty_streams_than_javas_stack_may_hold_are_refused(codec, empty):
     with pytest.raises(Undecodable, match="too many empty"):
         inflate_as_kafka(CODECS[codec], memoryview(empty * 40_000 + FRAMINGS[codec, "usual"]), 2**20)

@@ -166,6 +166,16 @@ spec:
                       type: integer
                       format: int32
                       minimum: 1
+                formatLevel:
+                  description: >-
+                    Raises the Kafka cluster's format level to this, once the proxies have rolled out. That
+                    can't be undone, so first restart all sidecars, and upgrade every other replica. A cluster
+                    that is new to kremap starts at this level, or else at the highest, or at 1 if proxy.image
+                    is set.
+                  type: integer
+                  format: int32
+                  minimum: 1
+                  maximum: 2
                 maxVirtualPartitions:
                   description: >-
                     The most virtual partitions that a topic may have, whether a row or a client asks for them.
@@ -626,6 +636,7 @@ spec:
                         format: date-time
                 bootstrapServers: {description: What clients set as bootstrap.servers., type: string}
                 clusterId: {description: The id of the Kafka cluster., type: string}
+                formatLevel: {description: The Kafka cluster's format level., type: integer}
                 topicCount: {description: The number of named topics that are in place., type: integer}
                 virtualPartitions: {description: The partitions that clients see of them., type: integer}
                 physicalPartitions: {description: The partitions that the brokers hold of them., type: integer}

@@ -5,12 +5,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from kremap.admin.clients import AdminError, NotAuthenticated, Unreachable
 from kremap.admin.provision import Outcome, delete_topics, provision
 from kremap.admin.topics import open_topics
+from kremap.admin.upgrade import ReplicasTooOld, open_upgrade
 from kremap.config import Address, Config, ConfigError, KafkaConfig, MappingConfig, Rule
+from kremap.log.levels import FIRST_LEVEL, HIGHEST_LEVEL
 from kremap.log.registration import id_to_text
 from kremap_operator import claims, proxy_config
 from kremap_operator.credentials import KAFKA_FILES, KAFKA_USERNAME, Credentials
@@ -23,6 +26,7 @@ ListRemaps = Callable[[], list[Remap]]
 class Report:
     rows: list[Json]  # for `status.topics`
     cluster_id: str | None = None  # None if Kafka wasn't reached
+    format_level: int | None = None
     problem: Problem | None = None
     changes: list[str] = field(default_factory=list)
 
@@ -53,7 +57,13 @@ def provision_topics(remap: Remap, credentials: Credentials, list_remaps: ListRe
             rows |= {key: _failed_row(remap, rules[key], "Conflict", why) for key, why in conflicts.items()}
             undisputed = {key: rule for key, rule in section["topics"].items() if key not in conflicts}
             rest = MappingConfig.model_validate(section | {"topics": undisputed})
-            provision(Config(kafka=kafka, mapping=rest), owner=remap.owner, progress=record)
+            provision(
+                Config(kafka=kafka, mapping=rest),
+                owner=remap.owner,
+                progress=record,
+                first_level=_first_level(remap.spec),
+                on_level=partial(setattr, report, "format_level"),
+            )
     except Problem as problem:
         report.problem = problem
     report.rows = [rows.get(key) or remap.row(key) or _pending_row(rule) for key, rule in rules.items()]
@@ -62,6 +72,20 @@ def provision_topics(remap: Remap, credentials: Credentials, list_remaps: ListRe
         causes = "; ".join(f"{row['name']}: {row['message']}" for row in failed)
         report.problem = Problem(failed[0]["reason"], causes)
     return report
+
+
+def raise_level(remap: Remap, credentials: Credentials) -> float:
+    """Takes a step toward `spec.formatLevel`. Returns the seconds until the next, or 0 once it is active."""
+    with _connection(remap, credentials) as kafka, open_upgrade(kafka, remap.spec["formatLevel"]) as upgrade:
+        try:
+            return upgrade.advance()
+        except ReplicasTooOld as error:
+            raise Problem("ReplicasTooOld", str(error)) from None
+
+
+def _first_level(spec: Json) -> int:
+    """A pinned image may be of any release."""
+    return int(spec.get("formatLevel", FIRST_LEVEL if "image" in spec["proxy"] else HIGHEST_LEVEL))
 
 
 def delete_own_topics(remap: Remap, credentials: Credentials, list_remaps: ListRemaps) -> list[str]:

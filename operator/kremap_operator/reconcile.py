@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF_SECONDS = 60
 _MIGRATION_SECONDS = 15  # between looks at Kafka, while a phase may change
+_UPGRADE_RETRY_SECONDS = 15
 _STOPPING_SECONDS = 3  # between looks at the pods that a deletion waits for
 
 
@@ -57,6 +58,8 @@ class Reconciler:
         self._kafka_due = 0.0
         self._spec_backoff = Backoff()  # for what is wrong before Kafka is asked
         self._spec_due = 0.0
+        self._upgrading: Problem | None = None
+        self._upgrade_due = 0.0
         self._applied: dict[str, tuple[Json, str]] = {}  # by kind, a manifest and the version that it made
 
     def run(self) -> float | None:
@@ -75,7 +78,7 @@ class Reconciler:
             self._api.set_finalizers(remap, [*finalizers, FINALIZER])
         else:
             self._converge(remap)
-        waits = (due - time.monotonic() for due in (self._kafka_due, self._spec_due))
+        waits = (due - time.monotonic() for due in (self._kafka_due, self._spec_due, self._upgrade_due))
         return min([self._options.poll_seconds, *(wait for wait in waits if wait > 0)])
 
     def _converge(self, remap: Remap) -> None:
@@ -87,11 +90,32 @@ class Reconciler:
         except Problem as refusal:
             problem = problem or refusal
             deployment = self._api.get("apps/v1", "Deployment", remap.namespace, remap.child_name)
-        found = status.summarise(remap, problem=problem, serving=serving, deployment=deployment, now=_now())
+        upgrading = self._raise_level(remap) if not problem and status.has_rolled_out(deployment) else None
+        found = status.summarise(
+            remap, problem=problem, serving=serving, deployment=deployment, now=_now(), upgrading=upgrading
+        )
         found |= status.totals(self._report.rows if self._asked else remap.status.get("topics", []))
         if cluster_id := self._report.cluster_id or remap.status.get("clusterId"):
             found["clusterId"] = cluster_id
+        if level := self._report.format_level or remap.status.get("formatLevel"):
+            found["formatLevel"] = level
         self._publish(remap, found)
+
+    def _raise_level(self, remap: Remap) -> Problem | None:
+        """Returns why the format level is not yet that of the spec."""
+        wanted = remap.spec.get("formatLevel", 0)
+        if wanted <= (self._report.format_level or 0):
+            return None
+        if self._upgrading is None or time.monotonic() >= self._upgrade_due:
+            try:
+                wait = provisioning.raise_level(remap, self._credentials(remap))
+                self._upgrading = Problem("Upgrading", f"the format level {wanted} has been announced")
+            except Problem as problem:
+                wait, self._upgrading = _UPGRADE_RETRY_SECONDS, problem
+            self._upgrade_due = time.monotonic() + wait
+            if not wait:
+                self._report.format_level, self._upgrading = wanted, None
+        return self._upgrading
 
     def _choose(self, remap: Remap) -> tuple[Serving | None, Problem | None]:
         """What to serve, and if that isn't the spec, why."""

@@ -6,7 +6,7 @@ from kremap_operator import manifests, proxy_config
 from kremap_operator.remap import PAUSE_ANNOTATION, Json, Problem, Remap, Serving
 
 _PAUSED = "ReconciliationPaused"
-_IN_PROGRESS = ("RollingOut", "Starting", "Stopping")
+_IN_PROGRESS = ("RollingOut", "Starting", "Stopping", "Upgrading")
 LONGEST_MESSAGE = 1024
 
 
@@ -23,7 +23,13 @@ class Event(NamedTuple):
 
 
 def summarise(
-    remap: Remap, *, problem: Problem | None, serving: Serving | None, deployment: Json | None, now: str
+    remap: Remap,
+    *,
+    problem: Problem | None,
+    serving: Serving | None,
+    deployment: Json | None,
+    now: str,
+    upgrading: Problem | None = None,
 ) -> Json:
     """The fields that tell of the proxies, and the conditions."""
     topics = _Verdict(True, "Provisioned", "every topic that the resource names is in place")
@@ -31,6 +37,7 @@ def summarise(
         topics = _Verdict(False, problem.reason, problem.message)
     available = _availability(deployment)
     unmet = [verdict for verdict in (topics, available, _rollout(deployment)) if not verdict.holds]
+    unmet += [_Verdict(False, upgrading.reason, upgrading.message)] if upgrading else []
     ready = (
         unmet[0] if unmet else _Verdict(True, "Ready", "the topics are in place, and the spec is in effect")
     )
@@ -89,6 +96,10 @@ def news(before: Json, after: Json) -> list[Event]:
 
 def is_ready(status: Json) -> bool:
     return _find(status, "Ready").get("status") == "True"
+
+
+def has_rolled_out(deployment: Json | None) -> bool:
+    return _rollout(deployment).holds
 
 
 def has_stopped(deployment: Json) -> bool:

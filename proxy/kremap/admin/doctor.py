@@ -15,6 +15,7 @@ from kremap.config.identity import security_faults, security_warnings
 from kremap.config.rules import OWN_TOPICS, STATE_TOPIC, is_compacted
 from kremap.control.routes import Refusal, Remapped
 from kremap.control.survey import survey
+from kremap.log.levels import HIGHEST_LEVEL
 from kremap.log.registration import obstacle
 from kremap.upstream import coordinators, requests
 from kremap.upstream.connection import Unreachable
@@ -22,7 +23,7 @@ from kremap.upstream.credentials import Credentials
 from kremap.upstream.tasks import CLUSTER_FAULTS
 from kremap.wire import walk
 from kremap.wire.api import Api
-from kremap.wire.errors import ErrorCode
+from kremap.wire.errors import ErrorCode, error_name
 from kremap.wire.messages import Message
 
 # Kafka's AclOperation codes, which are the bits of "authorized operations".
@@ -31,6 +32,11 @@ _DENIED = (
     ErrorCode.transactional_id_authorization_failed,
     ErrorCode.group_authorization_failed,
     ErrorCode.cluster_authorization_failed,
+)
+_PAST_THE_CHECK = (
+    ErrorCode.none,
+    ErrorCode.unknown_topic_or_partition,
+    ErrorCode.coordinator_not_available,  # until the cluster's first group
 )
 _PROBE = "kremap-doctor"
 _SOON = timedelta(days=14)
@@ -121,12 +127,20 @@ async def _examine_cluster(backend: Backend) -> AsyncIterator[Finding]:
     if findings[STATE_TOPIC].verdict != "fail" and not own[STATE_TOPIC].error_code:
         await backend.store.open(create=False)
         await backend.store.barrier()
+        yield _examine_level(backend.store.state.levels.active)
         names |= {each.name for each in backend.store.state.registrations.values()}
     for name in sorted(names):
         async for finding in _examine_topic(backend, name, backend.config.mapping.rule_for(name)):
             yield finding
     async for finding in _examine_other_rights(backend):
         yield finding
+
+
+def _examine_level(level: int) -> Finding:
+    if level == HIGHEST_LEVEL:
+        return Finding("ok", "format level", f"is {level}, the highest")
+    advice = "once every replica runs this release, `kremap upgrade` makes commits and snapshots far cheaper"
+    return Finding("warn", "format level", f"is {level}; {advice}")
 
 
 def _lacking(topic: Message, *needed: str) -> Finding | None:
@@ -239,7 +253,9 @@ async def _examine_other_rights(backend: Backend) -> AsyncIterator[Finding]:
         ("DESCRIBE_CONFIGS on the cluster", "auto-creating remapped topics"): configs.error_code,
     }
     for (right, purpose), error in answers.items():
-        if error not in _DENIED:
+        if error in _DENIED:
+            yield Finding("warn", "ACLs", f"missing ACL: allow the proxy's principal {right}, for {purpose}")
+        elif error in _PAST_THE_CHECK:
             yield Finding("ok", "ACLs", f"the proxy has {right}")
         else:
-            yield Finding("warn", "ACLs", f"missing ACL: allow the proxy's principal {right}, for {purpose}")
+            yield Finding("warn", "ACLs", f"can't tell whether the proxy has {right}: {error_name(error)}")

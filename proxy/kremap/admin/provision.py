@@ -17,6 +17,7 @@ from kremap.admin.topics import AlreadyExists, Settings, Topic, Topics, open_top
 from kremap.config import Config, KafkaConfig, Rule
 from kremap.config.rules import is_compacted
 from kremap.log.headroom import MAX_MESSAGE_BYTES, SizeLimit, with_headroom
+from kremap.log.levels import HIGHEST_LEVEL
 from kremap.log.registration import Phase, Registration, obstacle
 from kremap.log.state import limit_record, mapping_record
 from kremap.mapping import PartitionRemapper
@@ -51,12 +52,18 @@ def provision(
     owner: str | None = None,
     dry_run: bool = False,
     progress: Callable[[Outcome], None] = lambda outcome: None,
+    first_level: int = HIGHEST_LEVEL,
+    on_level: Callable[[int], None] = lambda level: None,
 ) -> list[Outcome]:
-    """One outcome per rule, in file order. Raises `AdminError` where no rule can be applied."""
+    """One outcome per rule, in file order. Raises `AdminError` where no rule can be applied.
+
+    On a cluster that kremap is new to, the format level starts at `first_level`. `on_level` is told what it is.
+    """
     outcomes = []
     with open_topics(config.kafka) as topics:
-        ensure_own_topics(topics, dry_run=dry_run)
+        ensure_own_topics(config.kafka, topics, dry_run=dry_run, level=first_level)
         with open_state_topic(config.kafka, topics) as log:
+            on_level(log.state.levels.active)
             provisioner = _Provisioner(topics, log, owner, dry_run)
             for rule in config.mapping.rules.values():
                 outcomes.append(provisioner.apply(rule))

@@ -12,21 +12,27 @@ from kremap.admin.topics import AlreadyExists, Topics
 from kremap.config import KafkaConfig
 from kremap.config.rules import OFFSETS_TOPIC, STATE_TOPIC
 from kremap.log.commits import OFFSETS_PARTITIONS
+from kremap.log.levels import FIRST_LEVEL
 from kremap.log.saved import Record
-from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS, State
+from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS, State, level_record
 
 _OWN_TOPICS = {STATE_TOPIC: 1, OFFSETS_TOPIC: OFFSETS_PARTITIONS}
 _PARTITION = TopicPartition(STATE_TOPIC, 0)
 
 
-def ensure_own_topics(topics: Topics, *, dry_run: bool) -> None:
-    """Creates the proxy's topics where they are missing, and refuses any that would lose records."""
+def ensure_own_topics(kafka: KafkaConfig, topics: Topics, *, dry_run: bool, level: int) -> None:
+    """Creates the proxy's topics where they are missing, and refuses any that would lose records.
+
+    A state topic that it creates starts at this format level.
+    """
+    created = set()
     for name, partitions in _OWN_TOPICS.items():
         if topics.find(name) is None:
             if dry_run:
                 continue
             with suppress(AlreadyExists):
                 _create(topics, name, partitions)
+                created.add(name)
         topic = topics.wait_for(name)
         policy = topics.settings(name).values.get("cleanup.policy")
         if policy != REQUIRED_SETTINGS["cleanup.policy"]:
@@ -34,6 +40,9 @@ def ensure_own_topics(topics: Topics, *, dry_run: bool) -> None:
         if topic.partitions < partitions:
             raise AdminError(f"{name} has {topic.partitions} partitions, and needs {partitions}")
         topics.end_offsets(topic)
+    if STATE_TOPIC in created and level > FIRST_LEVEL:
+        with open_state_topic(kafka, topics) as log:
+            log.append([level_record(level, "active", int(time.time() * 1000))])
 
 
 def _create(topics: Topics, name: str, partitions: int) -> None:
@@ -49,13 +58,13 @@ class StateTopic:
 
     def __init__(self, kafka: KafkaConfig, clients: ExitStack, *, exists: bool) -> None:
         self.state = State()
-        self._exists = exists
+        self.exists = exists
         self._kafka = kafka
         self._clients = clients
         self._patience = kafka.request_timeout_ms / 1000
 
     def catch_up(self) -> None:
-        if not self._exists:
+        if not self.exists:
             return
         end = self._consumer.end_offsets([_PARTITION])[_PARTITION]
         deadline = time.monotonic() + self._patience
@@ -65,6 +74,8 @@ class StateTopic:
             for record in self._consumer.poll(timeout_ms=200).get(_PARTITION, ()):
                 self.state.apply(record.key or b"", record.value)
                 deadline = time.monotonic() + self._patience
+        if fault := self.state.levels.fault:
+            raise AdminError(fault)
 
     def append(self, records: Iterable[Record]) -> None:
         """Writes, and reads back: only the log's order says which of two rival records won."""

@@ -5,6 +5,7 @@ from time import time
 
 from kremap.config import Config
 from kremap.control.registry import StateStore
+from kremap.log.levels import HIGHEST_LEVEL
 from kremap.log.state import Heartbeat, heartbeat_record
 
 HEARTBEAT_SECONDS = 2
@@ -33,7 +34,7 @@ class Replicas:
     async def send_heartbeat(self) -> None:
         if self.group is None or self._has_left:
             return
-        beat = Heartbeat(str(self._address), self._zone, int(time() * 1000))
+        beat = Heartbeat(str(self._address), self._zone, int(time() * 1000), HIGHEST_LEVEL)
         beats = self._store.state.heartbeats.items()
         crashed = [key for key, each in beats if each.time_ms < beat.time_ms - _FORGET_SECONDS * 1000]
         await self._store.write(

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from kremap.log.fields import Int64, checked
 from kremap.log.headroom import SizeLimit
+from kremap.log.levels import FIRST_LEVEL, Levels, Step, level_key
 from kremap.log.registration import Registration, id_from_text, id_to_text
 from kremap.log.saved import Owner, Parts, Record, records_of, snapshot_record
 from kremap.log.snapshot import snapshot_position
@@ -69,6 +70,7 @@ class Heartbeat(NamedTuple):
     address: str  # that the replica advertises
     zone: str | None
     time_ms: Int64
+    level: Int64 = FIRST_LEVEL  # the highest that it knows
 
 
 def heartbeat_record(group: str, replica_id: str, heartbeat: Heartbeat | None) -> Record:
@@ -91,6 +93,14 @@ def ports_record(first_distance: int, distances: dict[int, int]) -> Record:
     return f"ports/{first_distance}".encode(), to_json({"distances": distances})
 
 
+def level_record(level: int, step: Step, time_ms: int) -> Record:
+    return level_key(level, step), to_json({"time_ms": time_ms})
+
+
+class _Announcement(NamedTuple):
+    time_ms: Int64
+
+
 class _Limit(NamedTuple):
     max_message_bytes: Int64
     inherited: bool = False
@@ -108,6 +118,7 @@ class State:
     """What the state topic says, up to the last record applied."""
 
     def __init__(self) -> None:
+        self.levels = Levels()
         self.registrations: dict[UUID, Registration] = {}  # oldest first
         self.unreadable: dict[UUID, str] = {}  # topics with a mapping that this release can't serve
         self.intents: dict[str, Intent] = {}  # by the broker's name for the topic
@@ -127,6 +138,10 @@ class State:
                 case ["mapping", topic_id, _]:
                     self._apply_mapping(id_from_text(topic_id), key, value)
                     return id_from_text(topic_id)
+                case ["level", level, "active"] if value:
+                    self.levels.active = max(self.levels.active, int(level))
+                case ["level", level, "announced"]:
+                    self._apply_announcement(int(level), value)
                 case ["intent", name]:
                     _store(self.intents, name, parse(Intent, value))
                 case ["replica", replica_id, *group]:
@@ -177,6 +192,13 @@ class State:
             each for owner in self._parts if owner[0] == topic_id for each in self._parts[owner].tombstones()
         ]
         return [*parts, *((key, None) for key in keys)]
+
+    def _apply_announcement(self, level: int, value: bytes | None) -> None:
+        self.levels.announced[level] = 0  # it counts even if its value can't be read
+        if announcement := parse(_Announcement, value):
+            self.levels.announced[level] = announcement.time_ms
+        else:
+            del self.levels.announced[level]
 
     def _apply_mapping(self, topic_id: UUID, key: bytes, value: bytes | None) -> None:
         if value is None:

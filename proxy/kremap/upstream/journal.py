@@ -4,6 +4,7 @@ import asyncio
 from uuid import UUID
 
 from kremap.config.rules import is_compacted
+from kremap.log.saved import Record
 from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
@@ -16,15 +17,21 @@ from kremap.wire.errors import BadFrame, ErrorCode, KafkaError
 from kremap.wire.fetch import Fetched
 
 
-async def ensure_topic(cluster: Cluster, name: str, partitions: int, *, create: bool = True) -> UUID:
+async def ensure_topic(
+    cluster: Cluster, name: str, partitions: int, *, create: bool = True
+) -> tuple[UUID, bool]:
+    """Its id, and whether this call has created it."""
+    is_new = False
+
     async def attempt() -> UUID:
+        nonlocal is_new
         topic = (await cluster.describe([name]))[name]
         if topic.error_code == ErrorCode.unknown_topic_or_partition:
             if not create:
                 raise KafkaError(
                     ErrorCode.invalid_request, f"{name} doesn't exist: this cluster has no mappings"
                 )
-            await _create(cluster, name, partitions)
+            is_new = await _create(cluster, name, partitions) or is_new
             topic = (await cluster.describe([name]))[name]
         requests.check(topic.error_code, f"describing {name}")
         if len(topic.partitions) < partitions or not _keeps_records(await requests.settings(cluster, name)):
@@ -33,20 +40,23 @@ async def ensure_topic(cluster: Cluster, name: str, partitions: int, *, create: 
         topic_id: UUID = topic.topic_id
         return topic_id
 
-    return await requests.retrying(cluster, [], attempt)
+    return await requests.retrying(cluster, [], attempt), is_new
 
 
 def _keeps_records(settings: dict[str, str]) -> bool:
     return is_compacted(settings) and "delete" not in settings["cleanup.policy"]
 
 
-async def _create(cluster: Cluster, name: str, partitions: int) -> None:
+async def _create(cluster: Cluster, name: str, partitions: int) -> bool:
     connection, replicas = await cluster.any_connection(), min(3, len(cluster.live))
     for settings in (REQUIRED_SETTINGS | PREFERRED_SETTINGS, REQUIRED_SETTINGS):
         result = await requests.create_topic(connection, name, partitions, replicas, settings)
-        if result.error_code in (ErrorCode.none, ErrorCode.topic_already_exists):
-            return
+        if result.error_code == ErrorCode.topic_already_exists:
+            return False
+        if not result.error_code:
+            break
     requests.check(result.error_code, f"creating {name}", result.error_message)
+    return True
 
 
 def keyed_records(batch: memoryview, header: batches.Header) -> list[tuple[int, bytes, bytes | None]]:
@@ -82,6 +92,10 @@ class Journal:
         """Empties the fold, because the topic is not the one that it was read from."""
         raise NotImplementedError
 
+    def first_records(self) -> list[Record]:
+        """What the topic starts with, if this journal creates it."""
+        return []
+
     async def open(self, *, create: bool = True) -> None:
         """Raises what stands in the way. Later, the journal opens again by itself if it has to."""
         if self._opening is None or (self._opening.done() and self._opening.exception()):
@@ -101,8 +115,10 @@ class Journal:
                 return
 
     async def _open(self, *, create: bool) -> None:
-        topic_id = await ensure_topic(self.cluster, self.place.topic, self._partitions, create=create)
+        topic_id, is_new = await ensure_topic(self.cluster, self.place.topic, self._partitions, create=create)
         place = self.place._replace(topic_id=topic_id)
+        if is_new:
+            await requests.append(self.cluster, place, self.first_records())
         start = await requests.offset(self.cluster, place, requests.EARLIEST)
         if place != self.place or self.position < start:
             if self.position > 0:

@@ -11,6 +11,7 @@ from kremap.control.replicas import HEARTBEAT_SECONDS, Replicas
 from kremap.groups.expiry import Expiry
 from kremap.groups.lag import LAG_SECONDS, Lag
 from kremap.groups.offsets import OffsetStore
+from kremap.groups.tidying import Tidier
 from kremap.storage.cache import Cache
 from kremap.storage.services import Services
 from kremap.storage.snapshotter import SWEEP_SECONDS, TICK_SECONDS, Snapshotter
@@ -30,7 +31,7 @@ class Backend:
         self.cluster = Cluster(config.kafka)
         self.tailer = Tailer(self.cluster)
         self.store = StateStore(self.tailer)
-        self.offsets = OffsetStore(self.tailer)
+        self.offsets = OffsetStore(self.tailer, self.store)
         self.cache = Cache(config.cache.max_bytes)
         services = Services(self.tailer, self.store, self.cache, recovers=serves)
         storage = Storage(services)
@@ -76,9 +77,14 @@ class Backend:
             every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
             every(TICK_SECONDS, self.snapshotter.save_snapshots),
             every(SWEEP_SECONDS, self.snapshotter.sweep),
-            every(LAG_SECONDS, self.lag.measure_lag),
             every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
+            *(
+                every(sweep_seconds, Tidier(self.offsets, each).tidy_offsets)
+                for each in self.offsets.journals
+            ),
         ]
+        if self.config.metrics.enabled:
+            chores.append(every(LAG_SECONDS, self.lag.measure_lag))
         if interval := self.config.kafka.metadata_refresh_interval_secs:
             chores.append(every(interval, self.catalog.refresh))
         self._chores = [spawn(chore) for chore in chores]

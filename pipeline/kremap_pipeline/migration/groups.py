@@ -5,7 +5,6 @@ from time import time
 
 from kremap.backend import Backend
 from kremap.log.commits import Commit
-from kremap.mapping import VirtualPartition
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import Cluster
 from kremap.wire.api import Api
@@ -24,10 +23,7 @@ _Fetched = tuple[dict[int, Commit], bool]  # a group's commits, and whether anot
 async def read_positions(backend: Backend, topic: Topic) -> Positions:
     """Those that are settled. It leaves out what an open transaction has committed."""
     if topic.is_remapped:
-        found = {
-            group: {int(lane): commit for (topic_id, lane), commit in slots.items() if topic_id == topic.id}
-            for group, slots in (await backend.offsets.read_all()).items()
-        }
+        found = {name: group.in_topic(topic.id) async for name, group in backend.offsets.read_all()}
     else:
         found = {
             group: commits for group, (commits, _) in (await _on_broker(backend.cluster, topic, {})).items()
@@ -46,7 +42,8 @@ async def committing_groups(backend: Backend, topic: Topic, *, thorough: bool) -
             backend.cluster, topic, {"require_stable": True, "topics": named if thorough else None}
         )
         return [group for group, (_, is_pending) in found.items() if is_pending]
-    await backend.offsets.read_all()
+    for journal in backend.offsets.journals:
+        await journal.barrier()
     return [group for journal in backend.offsets.journals for group in journal.commits.pending_in(topic.id)]
 
 
@@ -62,8 +59,7 @@ async def write_positions(backend: Backend, topic: Topic, positions: Positions) 
     producer = await Producer.claim(backend.cluster, transactional_id(topic.id, "groups"))
     for group, changed in changes.items():
         if topic.is_remapped:
-            slots = {(topic.id, VirtualPartition(lane)): commit for lane, commit in changed.items()}
-            await backend.offsets.write(group, slots)
+            await backend.offsets.write(group, {topic.id: changed})
         # A fence keeps an idle group alive on the broker once its offsets in the source are gone.
         real = (
             {0: _NONE} if topic.is_remapped else {index: commit or _NONE for index, commit in changed.items()}

@@ -11,9 +11,9 @@ from kremap.admin.repair import Step
 from kremap.backend import Backend
 from kremap.config.rules import is_compacted
 from kremap.control.routes import PassThrough, Remapped
-from kremap.log.commits import Commit, Slot
+from kremap.log.commits import Commit
 from kremap.log.registration import Registration
-from kremap.mapping import PartitionRemapper, VirtualPartition
+from kremap.mapping import PartitionRemapper
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.tasks import now
@@ -22,7 +22,7 @@ from kremap.wire.messages import Message
 
 _TRANSACTION_SECONDS = 10
 
-Positions = dict[str, dict[Slot, Commit]]
+Positions = dict[str, dict[int, Commit]]
 
 
 async def plan_adoption(backend: Backend, name: str) -> list[Step]:
@@ -71,16 +71,15 @@ async def _adopt(backend: Backend, topic: Message, remapper: PartitionRemapper) 
     ]
     copied = await _positions(backend, topic)
     for group, commits in copied.items():
-        await backend.offsets.write(group, commits)
+        await backend.offsets.write(group, {topic.topic_id: commits})
     await backend.store.register(
         Registration.of(topic.topic_id, topic.name, remapper, adopted_at=tuple(adopted_at))
     )
     # Groups may have committed meanwhile: to the broker before the registration, and to kremap after it.
     for group, commits in (await _positions(backend, topic)).items():
-        stored, before = (await backend.offsets.read(group)).groups.get(group, {}), copied.get(group, {})
-        await backend.offsets.write(
-            group, {slot: commit for slot, commit in commits.items() if stored.get(slot) == before.get(slot)}
-        )
+        stored, before = (await backend.offsets.read(group)).in_topic(topic.topic_id), copied.get(group, {})
+        unmoved = {lane: commit for lane, commit in commits.items() if stored.get(lane) == before.get(lane)}
+        await backend.offsets.write(group, {topic.topic_id: unmoved})
 
 
 async def _settled_end(backend: Backend, place: TopicPartition) -> int:
@@ -105,7 +104,7 @@ async def _positions(backend: Backend, topic: Message) -> Positions:
         for index, row in (await coordinators.real_offsets(backend.cluster, group, topic.name)).items():
             if row.committed_offset >= 0:
                 commit = Commit(row.committed_offset, row.metadata or "", int(time() * 1000))
-                positions.setdefault(group, {})[topic.topic_id, VirtualPartition(index)] = commit
+                positions.setdefault(group, {})[index] = commit
     return positions
 
 

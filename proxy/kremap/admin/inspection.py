@@ -8,7 +8,7 @@ from typing import Any
 from kremap.backend import Backend
 from kremap.config import Config
 from kremap.control.routes import PassThrough, Refusal, Remapped
-from kremap.log.commits import Commit, Slot
+from kremap.log.commits import Commit
 from kremap.mapping import PartitionRemapper, VirtualPartition
 from kremap.storage.lanes import LaneLog
 from kremap.upstream import requests
@@ -31,7 +31,7 @@ async def inspect_topic(config: Config, name: str, progress: Callable[[int, int]
                 log.reach(ends[log.place], now() + _PATIENCE_SECONDS), return_exceptions=True
             )
             progress(done, len(topic.logs))
-        groups = await backend.offsets.read_all()
+        groups = {each: group.in_topic(topic.id) async for each, group in backend.offsets.read_all()}
         rule = config.mapping.rule_for(name)
         remapper = topic.registration.remapper(rule.offset_range if rule else config.mapping.offset_range)
         rows = [_lane(topic, remapper, VirtualPartition(lane)) for lane in range(remapper.virtual_partitions)]
@@ -41,7 +41,7 @@ async def inspect_topic(config: Config, name: str, progress: Callable[[int, int]
             | {"compression_ratio": remapper.compression_ratio, "offset_range": remapper.offset_range},
             "partitions": rows,
             "skew": _skew(rows),
-            "groups": [lag for group in sorted(groups) if (lag := _lag(topic, group, groups[group], rows))],
+            "groups": [lag for group in sorted(groups) if (lag := _lag(group, groups[group], rows))],
             "refused": [_refusal(log) for log in topic.logs if log.lag is None],
         }
 
@@ -87,12 +87,8 @@ def _skew(rows: list[Report]) -> Report:
     return {kind: round(max(each) / mean(each), 2) if any(each) else None for kind, each in kinds.items()}
 
 
-def _lag(topic: Remapped, group: str, commits: dict[Slot, Commit], rows: list[Report]) -> Report | None:
-    committed = {
-        lane: commit.offset
-        for (topic_id, lane), commit in sorted(commits.items())
-        if topic_id == topic.id and commit.offset >= 0
-    }
+def _lag(group: str, commits: dict[int, Commit], rows: list[Report]) -> Report | None:
+    committed = {lane: commit.offset for lane, commit in sorted(commits.items()) if commit.offset >= 0}
     lags = {
         lane: max(end - offset, 0)
         for lane, offset in committed.items()

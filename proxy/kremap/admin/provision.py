@@ -57,7 +57,7 @@ def provision(
 ) -> list[Outcome]:
     """One outcome per rule, in file order. Raises `AdminError` where no rule can be applied.
 
-    On a cluster that kremap is new to, the format level starts at `first_level`. `on_level` is told what it is.
+    On a cluster that is new to kremap, the format level starts at `first_level`. `on_level` is told it.
     """
     outcomes = []
     with open_topics(config.kafka) as topics:

@@ -7,13 +7,14 @@ started.
 """
 
 from collections.abc import Mapping
+from operator import attrgetter
 from time import time
 from uuid import UUID
 
 from kremap.control.registry import StateStore
 from kremap.groups.members import describe_classic, may_subscribe
 from kremap.groups.offsets import FENCE_SECONDS, OffsetStore
-from kremap.log.commits import Commit, Slot
+from kremap.log.commits import Commit
 from kremap.log.registration import Registration
 from kremap.telemetry.logs import log
 from kremap.upstream import coordinators, requests
@@ -21,6 +22,7 @@ from kremap.upstream.tasks import now
 from kremap.wire.errors import KafkaError
 
 _KAFKA_RETENTION_MINUTES = 7 * 24 * 60
+_TIME = attrgetter("time_ms")
 
 
 class Expiry:
@@ -33,26 +35,30 @@ class Expiry:
         self._subscribed_at: dict[tuple[str, UUID], float] = {}  # by group and topic
 
     async def expire_offsets(self) -> None:
-        groups, retention = await self._offsets.read_all(), None
-        self._subscribed_at = {key: at for key, at in self._subscribed_at.items() if key[0] in groups}
-        for group, commits in groups.items():
-            slots = dict(commits)
-            if not slots or _age(min(each.time_ms for each in slots.values())) < self._sweep_seconds:
-                continue
-            retention = retention or await self._retention_seconds()
+        names, retention = set(), None
+        async for name, group in self._offsets.read_all():
+            names.add(name)
             try:
-                await self._expire(group, slots, retention)
+                commits = {topic_id: its for topic_id in group.topic_ids if (its := group.in_topic(topic_id))}
+                if (
+                    commits
+                    and _age(min(min(map(_TIME, its.values())) for its in commits.values()))
+                    > self._sweep_seconds
+                ):
+                    retention = retention or await self._retention_seconds()
+                    await self._expire(name, commits, retention)
             except KafkaError as error:
                 log.warning(
                     "can't tell whether a group's offsets have expired; keeping them",
-                    group=group,
+                    group=name,
                     cause=str(error),
                 )
+        self._subscribed_at = {key: at for key, at in self._subscribed_at.items() if key[0] in names}
 
-    async def _expire(self, group: str, slots: dict[Slot, Commit], retention: float) -> None:
-        asked_at, expired = now(), []
+    async def _expire(self, group: str, commits: dict[UUID, dict[int, Commit]], retention: float) -> None:
+        asked_at, expired = now(), dict[UUID, list[int]]()
         exists = await coordinators.group_exists(self._cluster, group)
-        for topic_id, its in requests.grouped((slot[0], slot) for slot in slots).items():
+        for topic_id, its in commits.items():
             topic = self._store.state.registrations.get(topic_id)
             if (
                 topic
@@ -62,15 +68,28 @@ class Expiry:
                 continue
             if not exists:
                 # A commit may be newer than its group: a migration or an adoption copied it.
-                expired += (
-                    its if _age(max(each.time_ms for each in slots.values())) > self._sweep_seconds else []
-                )
+                newest = max(max(map(_TIME, each.values())) for each in commits.values())
+                expired[topic_id] = list(its) if _age(newest) > self._sweep_seconds else []
             elif topic:
-                expired += await self._unfenced(group, topic, {slot: slots[slot] for slot in its}, retention)
-        held = (await self._offsets.read(group)).groups.get(group, {}) if expired else {}
-        if expired := [slot for slot in expired if held.get(slot) == slots[slot]]:
-            await self._offsets.write(group, dict.fromkeys(expired), not_after=asked_at + FENCE_SECONDS)
-            log.info("removed offsets that have expired on the broker", group=group, partitions=len(expired))
+                expired[topic_id] = await self._unfenced(group, topic, its, retention)
+        if any(expired.values()):
+            await self._remove(group, expired, commits, asked_at)
+
+    async def _remove(
+        self,
+        group: str,
+        expired: dict[UUID, list[int]],
+        judged: dict[UUID, dict[int, Commit]],
+        asked_at: float,
+    ) -> None:
+        """Spares the lanes that were committed again meanwhile."""
+        current, changes = await self._offsets.read(group), {}
+        for topic_id, lanes in expired.items():
+            held = current.in_topic(topic_id)
+            changes[topic_id] = {lane: None for lane in lanes if held.get(lane) == judged[topic_id][lane]}
+        await self._offsets.write(group, changes, not_after=asked_at + FENCE_SECONDS)
+        if count := sum(map(len, changes.values())):
+            log.info("removed offsets that have expired on the broker", group=group, partitions=count)
 
     async def _is_wanted(self, group: str, topic: Registration, exists: bool, retention: float) -> bool:
         if exists:
@@ -80,10 +99,11 @@ class Expiry:
         return time() - self._subscribed_at.get((group, topic.topic_id), self._started_at) < retention
 
     async def _unfenced(
-        self, group: str, topic: Registration, commits: Mapping[Slot, Commit], retention: float
-    ) -> list[Slot]:
+        self, group: str, topic: Registration, commits: Mapping[int, Commit], retention: float
+    ) -> list[int]:
         """A fence also goes when a neighbour's offset is deleted, so the commit must be old too."""
-        if not (old := [slot for slot, commit in commits.items() if _age(commit.time_ms) > retention]):
+        old_ms = (time() - max(retention, self._sweep_seconds)) * 1000
+        if not (old := [lane for lane, commit in commits.items() if commit.time_ms < old_ms]):
             return []
         coordinator = await coordinators.coordinator(self._cluster, group, coordinators.GROUP)
         if may_subscribe(await describe_classic(coordinator, group), topic.name):
@@ -93,9 +113,7 @@ class Expiry:
             topic.remapper(),
         )
         lanes = range(remapper.virtual_partitions)
-        return [
-            slot for slot in old if slot[1] in lanes and remapper.virtual_to_physical(slot[1]) not in fences
-        ]
+        return [lane for lane in old if lane in lanes and remapper.virtual_to_physical(lane) not in fences]
 
     async def _retention_seconds(self) -> float:
         try:

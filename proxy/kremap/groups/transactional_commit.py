@@ -1,11 +1,12 @@
 """Writes a group's offsets inside a client's transaction, so that the client's own marker settles them."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import NamedTuple
+from uuid import UUID
 
-from kremap.groups.offsets import OffsetsJournal
-from kremap.log.commits import Commit, Slot, commit_record
+from kremap.groups.journal import OffsetsJournal, note_positions
+from kremap.groups.offsets import ByTopic, OffsetStore
+from kremap.log.commits import Commit, by_page
 from kremap.log.producers import sequence_after
 from kremap.upstream import coordinators, requests
 from kremap.upstream.tasks import now
@@ -26,40 +27,36 @@ class Transaction(NamedTuple):
 
 
 async def commit_in_transaction(
-    journal: OffsetsJournal,
-    transaction: Transaction,
-    group: str,
-    commits: Mapping[Slot, Commit],
-    not_after: float,
+    offsets: OffsetStore, transaction: Transaction, group: str, commits: ByTopic, not_after: float
 ) -> None:
-    """As for a client's batch, the sequence number is a swap, and only the fold's word counts."""
-    is_added, fold_is_wrong = transaction.adds_implicitly, False
-    await journal.barrier()
-    while missing := {
-        slot: commit
-        for slot, commit in commits.items()
-        if journal.commits.pending(transaction.producer_id, group, slot) != commit
-    }:
+    """As for a client's batch, the sequence number is a swap, and only the fold's word counts.
+
+    The caller must have read the group.
+    """
+    journal, is_added, fold_is_wrong = offsets.journal_of(group), transaction.adds_implicitly, False
+    while missing := _missing(journal, transaction, group, commits):
         try:
             if not is_added:
                 await _add_partition(journal, transaction)
                 is_added = True
             stamp = await _next_stamp(journal, transaction, ask_broker=fold_is_wrong)
             fold_is_wrong = True  # unless this write shows up
-            records = requests.in_batches(commit_record(group, *item) for item in missing.items())[0]
+            planned = await offsets.plan(group, missing)
+            records = requests.in_batches(record for each in planned for record in each.records)[0]
             best = (await journal.cluster.any_connection()).best_version(Api.PRODUCE)
             version = (
                 best
                 if transaction.adds_implicitly
                 else min(best, produce.FIRST_WITH_IMPLICIT_TRANSACTIONS - 1)
             )
-            await requests.write(
+            first = await requests.write(
                 journal.cluster,
                 journal.place,
                 build_batch(records, stamp),
                 not_after=not_after,
                 transaction=(transaction.id, version),
             )
+            note_positions(planned, list(range(first, first + len(records))))
         except KafkaError as error:
             if now() > not_after or not (
                 is_retriable(error.code) or error.code == ErrorCode.out_of_order_sequence_number
@@ -67,6 +64,16 @@ async def commit_in_transaction(
                 raise
             await asyncio.sleep(_PAUSE_SECONDS)
         await journal.barrier()
+
+
+def _missing(journal: OffsetsJournal, transaction: Transaction, group: str, commits: ByTopic) -> ByTopic:
+    missing: dict[UUID, dict[int, Commit | None]] = {}
+    for topic_id, changes in commits.items():
+        for page_id, its in by_page(group, topic_id, changes):
+            landed = journal.commits.page(page_id).uncommitted(transaction.producer_id)
+            if left := {lane: commit for lane, commit in its.items() if landed.get(lane) != commit}:
+                missing.setdefault(topic_id, {}).update(left)
+    return missing
 
 
 async def _next_stamp(journal: OffsetsJournal, transaction: Transaction, *, ask_broker: bool) -> Stamp:

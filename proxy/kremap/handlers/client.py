@@ -1,7 +1,7 @@
 """What the handlers know of one client connection."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from uuid import UUID
 
@@ -15,7 +15,7 @@ from kremap.fetch.fetcher import Fetcher
 from kremap.groups.offsets import FENCE_SECONDS
 from kremap.handlers.addresses import Addresses
 from kremap.handlers.routing import Caller
-from kremap.log.commits import Commits, Slot
+from kremap.log.commit_pages import Group
 from kremap.log.stalls import Stalls
 from kremap.produce.pauses import Pauses
 from kremap.produce.writer import Writer
@@ -75,14 +75,15 @@ class Client:
     def in_time(self) -> asyncio.Timeout:
         return asyncio.timeout(self.backend.config.kafka.request_timeout_ms / 1000)
 
-    async def read_offsets(self, group: str) -> Commits:
+    async def read_offsets(self, group: str) -> Group:
         async with self.in_time():
             return await self.backend.offsets.read(group)
 
-    async def remove_offsets(self, group: str, slots: Iterable[Slot], asked_at: float) -> None:
+    async def remove_offsets(self, group: str, lanes: Mapping[UUID, Iterable[int]], asked_at: float) -> None:
         """`asked_at` is when the broker was asked whether they may go."""
+        changes = {topic_id: dict.fromkeys(its) for topic_id, its in lanes.items()}
         async with self.in_time():
-            await self.backend.offsets.write(group, dict.fromkeys(slots), not_after=asked_at + FENCE_SECONDS)
+            await self.backend.offsets.write(group, changes, not_after=asked_at + FENCE_SECONDS)
 
     async def advertise(self, broker_ids: Iterable[int]) -> dict[int, Address]:
         async with self.in_time():

@@ -14,6 +14,7 @@ async def delete_groups(call: Call) -> Message:
         # The broker says that a group is not found only to a client that may delete it. That may be the
         # second try of a deletion that was cut short before this point.
         if result.error_code in (ErrorCode.none, ErrorCode.group_id_not_found):
-            slots = (await call.client.read_offsets(result.group_id)).groups.get(result.group_id, ())
-            await call.client.remove_offsets(result.group_id, list(slots), now())
+            group = await call.client.read_offsets(result.group_id)
+            lanes = {topic_id: group.in_topic(topic_id) for topic_id in group.topic_ids}
+            await call.client.remove_offsets(result.group_id, lanes, now())
     return response

@@ -4,17 +4,18 @@ To the broker, source and copy are unrelated topics. So the proxy subscribes eac
 the new topic from all of them until none can still be reading the old one, which has the same records.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
+from collections.abc import Iterable
 from uuid import UUID
 
 from kremap.control.routes import Refusal
 from kremap.handlers.client import Client, Member
 from kremap.handlers.patterns import as_written
+from kremap.upstream.cluster import NO_ID
 from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
+from kremap.wire.primitives import TopicKey
 
 _HEARTBEATS_TO_LET_GO = 2
 
@@ -36,26 +37,14 @@ async def hidden(client: Client, topic_ids: Iterable[UUID]) -> dict[UUID, str]:
     }
 
 
-async def by_current_ids(
-    client: Client, asked: Message, answer: Callable[[Message], Awaitable[Message]]
-) -> Message:
-    """Answers a request about offsets as if it named each topic by the id that it has now.
+async def current_ids(client: Client, keys: Iterable[TopicKey]) -> dict[TopicKey, TopicKey]:
+    """For the ids of topics that have moved, the id that each has now. Offsets are kept under that.
 
     Java's consumer commits by the old id before it lets go of a topic, and no error makes it look again.
     """
-    names = await hidden(
-        client, (each.topic_id for each in asked.topics or () if getattr(each, "topic_id", None))
-    )
+    names = await hidden(client, (key for key in keys if isinstance(key, UUID) and key != NO_ID))
     routes = await client.routes(names.values())
-    new = {old: route.id for old, name in names.items() if not isinstance(route := routes[name], Refusal)}
-    if not new:
-        return await answer(asked)
-    topics = [replace(each, topic_id=new.get(each.topic_id, each.topic_id)) for each in asked.topics]
-    response, old = revise(await answer(replace(asked, topics=topics))), {new[key]: key for key in new}
-    rows = map(revise, response["topics"])
-    return response | {
-        "topics": [row | {"topic_id": old.get(row["topic_id"], row["topic_id"])} for row in rows]
-    }
+    return {old: route.id for old, name in names.items() if not isinstance(route := routes[name], Refusal)}
 
 
 async def subscription_of(client: Client, group: str, member_id: str) -> tuple[list[str] | None, str | None]:

@@ -43,9 +43,7 @@ async def offset_delete(call: Call) -> Message:
 
     asked_at = now()
     response = await translate_rows(call, Shape(), Shape(), for_lane=note, index_of=index_of)
-    await client.remove_offsets(
-        group, [(topic.id, lane) for topic in deleted for lane in deleted[topic]], asked_at
-    )
+    await client.remove_offsets(group, {topic.id: lanes for topic, lanes in deleted.items()}, asked_at)
     for topic, lanes in deleted.items():
         await _restore_fences(call, topic, lanes)
     return response
@@ -62,8 +60,9 @@ async def _subscribed_unseen(call: Call, topics: list[Remapped]) -> set[str]:
 async def _restore_fences(call: Call, topic: Remapped, deleted: list[VirtualPartition]) -> None:
     """A fence went with the deleted lanes, and those that stay need one to keep the real group alive."""
     group = call.message.group_id
-    slots = (await call.client.read_offsets(group)).groups.get(group, ())
-    kept = {physical_index(topic, lane) for topic_id, lane in slots if topic_id == topic.id}
+    kept = {
+        physical_index(topic, lane) for lane in (await call.client.read_offsets(group)).in_topic(topic.id)
+    }
     if shared := kept & {physical_index(topic, lane) for lane in deleted}:
         fences = dict.fromkeys(shared, coordinators.FENCE_OFFSET)
         await coordinators.commit_as_outsider(call.client.upstream, group, topic.stored_name, fences)

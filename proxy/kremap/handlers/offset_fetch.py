@@ -1,122 +1,151 @@
 """OffsetFetch."""
 
 from collections import defaultdict, deque
-from functools import partial
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from kremap.access.rights import NO_SUCH_PARTITION
-from kremap.control.routes import PassThrough, Refusal, Remapped
-from kremap.handlers.declare import Call, translates
-from kremap.handlers.moved_topics import by_current_ids
+from kremap.control.routes import PassThrough, Refusal, Remapped, Route
+from kremap.handlers.client import Client
+from kremap.handlers.declare import Body, Call, translates_frames
+from kremap.handlers.moved_topics import current_ids
 from kremap.handlers.rows import Shape, overrules, routes_of_stored, stored_key
-from kremap.log.commits import Commits, Slot
-from kremap.upstream.requests import grouped
+from kremap.log.commit_pages import Group
+from kremap.log.commits import Commit
 from kremap.upstream.tasks import CLUSTER_FAULTS
+from kremap.wire import messages, offsets
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
+from kremap.wire.frames import Request
 from kremap.wire.messages import Message, revise
+from kremap.wire.offsets import FetchedGroup, FetchedRow, FetchedTopic
 from kremap.wire.primitives import TopicKey
 
-_FIRST_WITH_GROUP_ERROR = 2
-_FIRST_WITH_GROUPS = 8
-_FIRST_WITH_TOPIC_IDS = 10
 _ASKS, _ANSWERS = Shape(partitions="partition_indexes", index=None), Shape()
+_NO_COMMIT = Commit(-1, "", 0)
+_MILLISECOND = timedelta(milliseconds=1)
 
 
-@translates(Api.OFFSET_FETCH, "The real group checks the client, and `_kremap_offsets` answers for lanes.")
-async def offset_fetch(call: Call) -> Message:
-    if call.version < _FIRST_WITH_GROUPS:
-        return await _fetch_group(call, call.message)
-    fetch = partial(_fetch_group, call)
-    return {"groups": [await by_current_ids(call.client, group, fetch) for group in call.message.groups]}
+@translates_frames(
+    Api.OFFSET_FETCH, "The real group checks the client, and `_kremap_offsets` answers for lanes."
+)
+async def offset_fetch(client: Client, request: Request) -> Body:
+    call = Call(client, request, messages.decode_request(request.api, request.version, request.body))
+    asked = call.message.groups if call.version >= offsets.FIRST_FETCH_WITH_GROUPS else [call.message]
+    return offsets.encode_fetch_response(call.version, [await _by_current_ids(call, each) for each in asked])
 
 
-async def _fetch_group(call: Call, group: Message) -> Message:
+async def _by_current_ids(call: Call, group: Message) -> FetchedGroup:
+    if not (new := await current_ids(call.client, map(_ASKS.key_of, group.topics or ()))):
+        return await _fetch_group(call, group)
+    topics = [replace(each, topic_id=new.get(each.topic_id, each.topic_id)) for each in group.topics]
+    fetched, old = await _fetch_group(call, replace(group, topics=topics)), {new[key]: key for key in new}
+    return fetched._replace(topics=[(old.get(key, key), rows) for key, rows in fetched.topics])
+
+
+async def _fetch_group(call: Call, group: Message) -> FetchedGroup:
     routes = await call.client.routes(map(_ASKS.key_of, group.topics or ()))
-    topics, waiting = [], defaultdict[TopicKey, deque[Message]](deque)
+    topics = []
     for topic in group.topics or ():
         key = _ASKS.key_of(topic)
         # A partition that doesn't exist has no pending fence, so the broker just judges the client.
         indexes = topic.partition_indexes if isinstance(routes[key], PassThrough) else [NO_SUCH_PARTITION]
         topics.append(_ASKS.topic(stored_key(routes[key], key), indexes))
-        waiting[stored_key(routes[key], key)].append(topic)
     asked = revise(group, topics=None if group.topics is None else topics)
-    real = (
-        (await call.forward(groups=[asked])).groups[0]
-        if call.version >= _FIRST_WITH_GROUPS
-        else await call.forward(**asked)
-    )
-    if getattr(real, "error_code", 0):
-        return revise(real, topics=[])
+    has_groups = call.version >= offsets.FIRST_FETCH_WITH_GROUPS
+    response = await (call.forward(groups=[asked]) if has_groups else call.forward(**asked))
+    real = response.groups[0] if has_groups else response
+    throttle_ms = getattr(response, "throttle_time", timedelta()) // _MILLISECOND
+    fetched = FetchedGroup(group.group_id, [], getattr(real, "error_code", 0), throttle_ms)
+    if fetched.error:
+        return fetched
     try:
         if group.topics is None:
-            return revise(real, topics=await _all_topics(call, group.group_id, real))
-        has_lanes = any(isinstance(route, Remapped) for route in routes.values())
-        commits = await call.client.read_offsets(group.group_id) if has_lanes else Commits()
+            return fetched._replace(topics=await _all_topics(call, group.group_id, real))
+        return fetched._replace(topics=await _named_topics(call, group, routes, real))
     except CLUSTER_FAULTS as fault:
         error = ErrorCode.coordinator_load_in_progress
         call.client.report(call.request, error, str(fault))
-        listed = group.topics if call.version < _FIRST_WITH_GROUP_ERROR else ()
-        return revise(real, error_code=error, topics=[_without_offsets(topic, error) for topic in listed])
-    results = []
+        listed = group.topics if call.version < offsets.FIRST_FETCH_WITH_GROUP_ERROR else ()
+        return fetched._replace(error=error, topics=[_without_offsets(topic, error) for topic in listed])
+
+
+async def _named_topics(
+    call: Call, asked: Message, routes: dict[TopicKey, Route], real: Message
+) -> list[FetchedTopic]:
+    has_lanes = any(isinstance(route, Remapped) for route in routes.values())
+    group = await call.client.read_offsets(asked.group_id) if has_lanes else Group()
+    results, waiting = [], defaultdict[TopicKey, deque[Message]](deque)
+    for topic in asked.topics:
+        waiting[stored_key(routes[key := _ASKS.key_of(topic)], key)].append(topic)
     for answer in real.topics:
         topic = waiting[_ANSWERS.key_of(answer)].popleft()
         route = routes[key := _ASKS.key_of(topic)]
         if isinstance(route, PassThrough):
-            results.append(answer)
+            results.append(_relayed(answer))
             continue
-        code = answer.partitions[0].error_code
+        code, lanes = answer.partitions[0].error_code, topic.partition_indexes
         if isinstance(route, Refusal):
             results.append(_without_offsets(topic, route.error if overrules(route, code) else code))
         elif code:
             results.append(_without_offsets(topic, code))
         else:
-            slots = ((route.id, lane) for lane in topic.partition_indexes)
-            results.append(
-                _ANSWERS.topic(key, (_offset(call, commits, group.group_id, slot) for slot in slots))
-            )
-    return revise(real, topics=results)
+            results.append((key, _rows(call, group, route.id, group.in_topic(route.id, lanes), lanes)))
+    return results
 
 
-def _without_offsets(topic: Message, error: int) -> Message:
-    return _ANSWERS.topic(
-        _ASKS.key_of(topic), (_no_offset(index, error) for index in topic.partition_indexes)
-    )
-
-
-async def _all_topics(call: Call, group: str, real: Message) -> list[Message]:
-    client, by_id = call.client, call.version >= _FIRST_WITH_TOPIC_IDS
+async def _all_topics(call: Call, name: str, real: Message) -> list[FetchedTopic]:
+    client, by_id = call.client, call.version >= offsets.FIRST_WITH_TOPIC_IDS
     keys = [_ANSWERS.key_of(topic) for topic in real.topics]
     routes: dict[Any, Any] = await (
         client.routes(keys) if by_id else routes_of_stored(client, map(str, keys))
     )
     results = [
-        topic
+        _relayed(topic)
         for key, topic in zip(keys, real.topics, strict=True)
         if isinstance(routes.get(key), PassThrough)
     ]
-    commits = await call.client.read_offsets(group)
-    slots = grouped((slot[0], slot) for slot in sorted(commits.groups.get(group, ())))
-    names = {
-        each.name for topic_id in slots if (each := client.backend.store.state.registrations.get(topic_id))
-    }
+    group, registrations = await client.read_offsets(name), client.backend.store.state.registrations
+    names = {registrations[each].name for each in group.topic_ids if each in registrations}
     found = await client.view.find(names)  # afresh, as the client may have lost the right to see one
     for route, _ in found.values():
-        if isinstance(route, Remapped) and route.id in slots:
-            key: TopicKey = route.id if by_id else route.name
-            results.append(
-                _ANSWERS.topic(key, (_offset(call, commits, group, slot) for slot in slots[route.id]))
-            )
+        if isinstance(route, Remapped) and (commits := group.in_topic(route.id)):
+            rows = _rows(call, group, route.id, commits, sorted(commits))
+            results.append((route.id if by_id else route.name, rows))
     return results
 
 
-def _offset(call: Call, commits: Commits, group: str, slot: Slot) -> Message:
-    if getattr(call.message, "require_stable", False) and commits.is_pending(group, slot):
-        return _no_offset(slot[1], ErrorCode.unstable_offset_commit)
-    if commit := commits.groups.get(group, {}).get(slot):
-        return {"partition_index": slot[1], "committed_offset": commit.offset, "metadata": commit.metadata}
-    return _no_offset(slot[1], ErrorCode.none)
+def _rows(
+    call: Call, group: Group, topic_id: UUID, commits: dict[int, Commit], lanes: Collection[int]
+) -> list[FetchedRow]:
+    unstable = group.unstable(topic_id, lanes) if getattr(call.message, "require_stable", False) else ()
+    return [
+        _no_offset(lane, ErrorCode.unstable_offset_commit)
+        if lane in unstable
+        else (lane, (commit := commits.get(lane, _NO_COMMIT))[0], -1, commit[1], 0)
+        for lane in lanes
+    ]
 
 
-def _no_offset(index: int, error: int) -> Message:
-    return {"partition_index": index, "committed_offset": -1, "metadata": "", "error_code": error}
+def _relayed(topic: Message) -> FetchedTopic:
+    return _ANSWERS.key_of(topic), [
+        (
+            row.partition_index,
+            row.committed_offset,
+            getattr(row, "committed_leader_epoch", -1),
+            row.metadata,
+            row.error_code,
+        )
+        for row in topic.partitions
+    ]
+
+
+def _without_offsets(topic: Message, error: int) -> FetchedTopic:
+    return _ASKS.key_of(topic), [_no_offset(index, error) for index in topic.partition_indexes]
+
+
+def _no_offset(index: int, error: int) -> FetchedRow:
+    return index, -1, -1, "", error

@@ -1,24 +1,37 @@
-"""The records of `_kremap_offsets`, and their fold.
+"""The records of `_kremap_offsets`. Each key is `commit/<topic id>/<number>/<group>`.
 
-There is one key per (group, topic id, virtual partition), and the record with the highest offset in the
-topic wins, as it does under compaction. A transactional record counts once its commit marker is seen.
+A number from 0 up is a lane, and its record is that lane's commit, as format level 1 writes it. A negative
+number names a *packed* record: commits for any lanes of one *page*, which is 1,024 consecutive lanes. Pages
+bound what one commit has to read, however many lanes the topic has.
 """
 
-from typing import NamedTuple
+import secrets
+from collections.abc import Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import accumulate
+from operator import sub
+from struct import Struct
+from typing import Any, NamedTuple
 from uuid import UUID
 
+import cramjam
+import msgpack
 from crc32c import crc32c
 
 from kremap.log.fields import Int64
 from kremap.log.registration import id_from_text, id_to_text
-from kremap.log.saved import Record
 from kremap.log.state import parse, to_json
-from kremap.mapping import VirtualPartition
+from kremap.wire.errors import ErrorCode, KafkaError
 
 # Part of the format: partitions that someone adds to the topic stay unused.
 OFFSETS_PARTITIONS = 4
+PAGE_LANES = 1024
 
-Slot = tuple[UUID, VirtualPartition]
+_PAGES = 2**31 // PAGE_LANES
+_PACKED_VERSION = 2
+_HEAD = Struct(">Bq")  # the version, and the position that it restates, or -1
+_METADATA_CHARACTERS = 64 * 1024  # in one packed record
+_REMEMBERED_IDS = 4096
 
 
 class Commit(NamedTuple):
@@ -27,78 +40,114 @@ class Commit(NamedTuple):
     time_ms: Int64
 
 
-class _Change(NamedTuple):
+# By lane. None deletes a lane's commit.
+Changes = Mapping[int, Commit | None]
+
+as_commit = partial(tuple.__new__, Commit)  # of a tuple, and far quicker than `Commit._make`
+_DELETED = None, "", 0
+
+
+class PageId(NamedTuple):
     group: str
-    slot: Slot
-    commit: Commit | None
-    position: int  # of the record, in the offsets topic
+    topic_id: UUID
+    page: int
+
+
+class Unreadable(KafkaError):
+    def __init__(self) -> None:
+        message = "this group's offsets are damaged, or a later kremap wrote them"
+        super().__init__(ErrorCode.coordinator_load_in_progress, message)
 
 
 def partition_of(group: str) -> int:
     return crc32c(group.encode()) % OFFSETS_PARTITIONS
 
 
-def commit_record(group: str, slot: Slot, commit: Commit | None) -> Record:
-    key = f"commit/{id_to_text(slot[0])}/{slot[1]}/{group}"
-    return key.encode(), None if commit is None else to_json(commit._asdict())
+def new_number(page: int) -> int:
+    """For a packed record. No other key has it."""
+    return ~(secrets.randbits(41) * _PAGES + page)
 
 
-class Commits:
-    """The groups' positions in one partition of the offsets topic."""
+def encode_key(page: PageId, number: int) -> bytes:
+    return f"commit/{id_to_text(page.topic_id)}/{number}/{page.group}".encode()
 
-    def __init__(self) -> None:
-        self.groups: dict[str, dict[Slot, Commit]] = {}
-        self.unreadable: set[str] = set()  # groups with a record that this release can't read
-        self._pending: dict[int, dict[tuple[str, Slot], _Change]] = {}  # by producer id
-        self._overtaken: set[tuple[str, Slot, int]] = set()  # pending, but older than a settled record
 
-    def apply(self, key: bytes, value: bytes | None, position: int, transaction: int | None = None) -> None:
-        """Applies a record. `transaction` is the producer's id, if the record is transactional."""
-        try:
-            kind, topic_id, partition, group = key.decode().split("/", 3)
-            slot = id_from_text(topic_id), VirtualPartition(int(partition))
-        except ValueError:
-            return
-        if kind != "commit":
-            return
-        try:
-            commit = parse(Commit, value)
-        except ValueError:
-            self.unreadable.add(group)
-            return
-        change = _Change(group, slot, commit, position)
-        if transaction is None:
-            self._settle(change)
-        else:
-            self._pending.setdefault(transaction, {})[group, slot] = change
+def decode_key(key: bytes) -> tuple[PageId, int] | None:
+    """None for a key of another kind."""
+    try:
+        kind, topic_id, digits, group = key.decode().split("/", 3)
+        number = int(digits)
+        page = PageId(group, _topic_id(topic_id), ~number % _PAGES if number < 0 else number // PAGE_LANES)
+    except ValueError:
+        return None
+    return (page, number) if kind == "commit" else None
 
-    def end_transaction(self, producer_id: int, *, committed: bool) -> None:
-        for change in self._pending.pop(producer_id, {}).values():
-            identity = change.group, change.slot, change.position
-            if committed and identity not in self._overtaken:
-                self._settle(change)
-            self._overtaken.discard(identity)
 
-    def is_pending(self, group: str, slot: Slot) -> bool:
-        return any((group, slot) in changes for changes in self._pending.values())
+_topic_id = lru_cache(_REMEMBERED_IDS)(id_from_text)
 
-    def pending_in(self, topic_id: UUID) -> set[str]:
-        """The groups for which an open transaction has committed in a topic."""
-        return {group for changes in self._pending.values() for group, slot in changes if slot[0] == topic_id}
 
-    def pending(self, producer_id: int, group: str, slot: Slot) -> Commit | None:
-        change = self._pending.get(producer_id, {}).get((group, slot))
-        return change and change.commit
+def by_page(group: str, topic_id: UUID, changes: Changes) -> Iterator[tuple[PageId, Changes]]:
+    if changes and (first := min(changes) // PAGE_LANES) == max(changes) // PAGE_LANES:
+        yield PageId(group, topic_id, first), changes
+        return
+    pages: dict[int, dict[int, Commit | None]] = {}
+    for lane, commit in changes.items():
+        pages.setdefault(lane // PAGE_LANES, {})[lane] = commit
+    for page, its in pages.items():
+        yield PageId(group, topic_id, page), its
 
-    def _settle(self, change: _Change) -> None:
-        for changes in self._pending.values():
-            rival = changes.get((change.group, change.slot))
-            if rival and rival.position < change.position:
-                self._overtaken.add((rival.group, rival.slot, rival.position))
-        commits = self.groups.setdefault(change.group, {})
-        if change.commit:
-            commits[change.slot] = change.commit
-        else:
-            commits.pop(change.slot, None)
-        if not commits:
-            del self.groups[change.group]
+
+def encode_single(commit: Commit | None) -> bytes | None:
+    return commit and to_json(commit._asdict())
+
+
+def decode_single(value: bytes) -> Commit | None:
+    try:
+        return parse(Commit, value)
+    except ValueError:
+        raise Unreadable from None
+
+
+def encode_packed(changes: Changes, restates: int = -1) -> Iterator[tuple[list[int], bytes]]:
+    """Each record's lanes and value. Only long metadata takes more than one record."""
+    lanes = sorted(changes)
+    offsets, metadata, times = zip(*[changes[lane] or _DELETED for lane in lanes], strict=True)
+    if len(lanes) > 1 and sum(map(len, metadata)) > _METADATA_CHARACTERS:
+        for half in (lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]):
+            yield from encode_packed({lane: changes[lane] for lane in half}, restates)
+        return
+    columns = list(map(sub, lanes, [0, *lanes])), offsets, metadata, times
+    yield lanes, _HEAD.pack(_PACKED_VERSION, restates) + cramjam.zstd.compress(msgpack.packb(columns), 1)
+
+
+def restated_position(value: bytes) -> int:
+    """-1 unless the packed record only repeats what the records before some position said."""
+    if len(value) < _HEAD.size or value[0] != _PACKED_VERSION:
+        raise Unreadable
+    return int(_HEAD.unpack_from(value)[1])
+
+
+def decode_packed(value: bytes, page: int) -> dict[int, Commit | None]:
+    restated_position(value)
+    try:
+        steps, offsets, metadata, times = msgpack.unpackb(cramjam.zstd.decompress(value[_HEAD.size :]))
+        if not (_all_are(steps, int) and _all_are(metadata, str) and _all_are(times, int)):
+            raise Unreadable
+        lanes = list(accumulate(steps))
+        commits = map(as_commit, zip(offsets, metadata, times, strict=True))
+        changes: dict[int, Commit | None] = dict(zip(lanes, commits, strict=True))
+        if not _all_are(offsets, int):
+            changes.update(
+                (lane, None) for lane, offset in zip(lanes, offsets, strict=True) if offset is None
+            )
+            offsets = [offset for offset in offsets if offset is not None]
+        is_in_page = min(lanes) // PAGE_LANES == page == max(lanes) // PAGE_LANES
+        if not (is_in_page and _all_are(offsets, int) and max(offsets, default=0) < 2**63):
+            raise Unreadable
+    except (cramjam.DecompressionError, ValueError, TypeError):
+        raise Unreadable from None
+    return changes
+
+
+def _all_are(column: Any, kind: type) -> bool:
+    return set(map(type, column)) <= {kind}

@@ -31,6 +31,4 @@ class Levels:
         """Why this release must not serve."""
         if (level := max(self.active, *self.announced, FIRST_LEVEL)) <= HIGHEST_LEVEL:
             return None
-        return (
-            f"the format level is {level}, and this release knows only up to {HIGHEST_LEVEL}; upgrade kremap"
-        )
+        return f"the format level is {level}, and this release stops at {HIGHEST_LEVEL}; upgrade kremap"

@@ -46,4 +46,5 @@ fetched_bytes = _counter("fetched_bytes", "Bytes of batches read from remapped t
 wanted_bytes = _counter("wanted_bytes", "Of the fetched bytes, those served to at least one client.")
 cache_hits = _counter("cache_hits", "Blocks that a read found in the cache.")
 cache_misses = _counter("cache_misses", "Blocks that were read from a broker for an old offset.")
+commit_bytes = _counter("commit_bytes", "Bytes written to the offsets topic, outside transactions.")
 lost_swaps = _counter("lost_swaps", "Physical batches planned again because another write came first.")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from kremap.log.ledger import Ledger
+from kremap.log.saved import Snapshots
 from kremap.mapping import PhysicalOffset
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
@@ -96,18 +97,18 @@ async def _measure(
         start, end, before = starts[place], max(starts[place], ends[place]), known.get(place.partition)
         if before and topic.is_remapped and before.start.position <= start <= before.end.position <= end:
             return await _moved(before.log(cluster, topic), before, start, end)
-        snapshots = directory.state.snapshots_of((topic.id, place.partition))[::-1]  # the small one will do
+        snapshots = directory.state.saved((topic.id, place.partition)).snapshots()
         return await _from_snapshot(Log(cluster, topic, place.partition), snapshots, start, end)
 
     return await gather_few(map(extent_of, topic.places))
 
 
-async def _from_snapshot(log: Log, snapshots: list[bytes], start: int, end: int) -> Extent:
+async def _from_snapshot(log: Log, snapshots: Snapshots, start: int, end: int) -> Extent:
     if not log.topic.is_remapped and (known := log.scope.known_checkpoint(PhysicalOffset(end))):
         ledger = Ledger.at(log.scope, known)
     else:
         with log.explaining():
-            ledger, _ = await log.scanner.restore(*snapshots)
+            ledger, _ = await log.scanner.restore(snapshots)
     await _catch_up(log, ledger, end)
     last = await log.counters_at(end, ledger.checkpoint())
     return Extent(log.place.partition, await log.counters_at(start, last), last, ledger.floors, log.reset_at)

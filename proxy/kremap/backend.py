@@ -14,7 +14,7 @@ from kremap.groups.offsets import OffsetStore
 from kremap.groups.tidying import Tidier
 from kremap.storage.cache import Cache
 from kremap.storage.services import Services
-from kremap.storage.snapshotter import SWEEP_SECONDS, TICK_SECONDS, Snapshotter
+from kremap.storage.snapshotter import EXPIRY_READ_SECONDS, SWEEP_SECONDS, TICK_SECONDS, Snapshotter
 from kremap.storage.topics import Storage
 from kremap.telemetry.logs import log
 from kremap.upstream.cluster import Cluster
@@ -76,6 +76,7 @@ class Backend:
             every(_CONTACT_SECONDS, self.thaw_abandoned),
             every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
             every(TICK_SECONDS, self.snapshotter.save_snapshots),
+            every(EXPIRY_READ_SECONDS, self.snapshotter.read_producer_expiry),
             every(SWEEP_SECONDS, self.snapshotter.sweep),
             every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
             *(

@@ -1,4 +1,3 @@
-from kremap.log.snapshot import snapshot_position
 from kremap_pipeline.topics import Directory
 from tests.support.raw import Raw
 from tests.support.waiting import eventually
@@ -10,9 +9,7 @@ def expire(access, name, before):
     async def is_counted(cluster):
         directory = Directory(cluster)
         topic = await directory.stored(name)
-        return (
-            not topic.is_remapped or snapshot_position(directory.state.snapshots.get((topic.id, 0))) >= before
-        )
+        return not topic.is_remapped or directory.state.saved((topic.id, 0)).position >= before
 
     eventually(lambda: access.run(is_counted))
     with Raw(str(access.kafka.bootstrap_servers[0])) as direct:

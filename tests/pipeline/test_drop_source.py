@@ -16,12 +16,12 @@ def stored_about(moving, topic_id):
 
     async def find(backend, directory):
         await directory.refresh()
-        state, groups = directory.state, await backend.offsets.read_all()
+        state, groups = directory.state, [group async for _, group in backend.offsets.read_all()]
         owners = {
             "mapping": state.registrations,
             "limit": state.limits,
-            "snapshot": [owner for owner, _ in state.snapshots],
-            "offsets": [owner for slots in groups.values() for owner, _ in slots],
+            "snapshot": [owner for owner, _ in state.ledgers],
+            "offsets": [owner for group in groups for owner in group.topic_ids if group.in_topic(owner)],
         }
         return {kind for kind, ids in owners.items() if topic_id in ids}
 

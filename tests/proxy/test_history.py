@@ -6,13 +6,12 @@ import time
 import pytest
 
 from kremap.demo.local import LocalKafka
-from kremap.log.snapshot import snapshot_position
-from kremap.log.state import State
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from tests.support.batches import SOME_TIME, batch, records_in
 from tests.support.proxies import Proxy, unique
 from tests.support.raw import EARLIEST, Raw, ms
+from tests.support.registry import read_state
 from tests.support.waiting import eventually
 
 
@@ -162,14 +161,8 @@ def test_offsets_go_on_after_retention_has_deleted_everything(kafka, direct):
 
 
 def saved_positions(direct, topic_id):
-    state = State()
-    for record in direct.read("_kremap_state", 0):
-        state.apply(record.key, record.value)
-    return {
-        index: snapshot_position(saved)
-        for (owner, index), saved in state.snapshots.items()
-        if owner == topic_id
-    }
+    ledgers = read_state(direct).ledgers
+    return {index: saved.position for (owner, index), saved in ledgers.items() if owner == topic_id}
 
 
 @pytest.fixture(scope="module")

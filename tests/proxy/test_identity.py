@@ -4,6 +4,7 @@ import random
 import time
 from contextlib import ExitStack
 
+from kremap.log.saved import RECORD_BYTES
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from tests.support.batches import SOME_TIME, batch
@@ -43,7 +44,7 @@ def test_every_producers_last_batches_are_duplicates_after_a_restart_however_man
                     rows = client.produce(topic, batches)
                 last.append((batches, {lane: row.base_offset for lane, row in rows.items()}))
         proxy.stop()
-        assert len(read_state(direct).snapshots_of((direct.topic(topic).topic_id, 0))) == 2, "it is in parts"
+        assert read_state(direct).saved((direct.topic(topic).topic_id, 0)).size > RECORD_BYTES
         proxy.start()
         with Raw(proxy.bootstrap) as client:
             for batches, offsets in last:

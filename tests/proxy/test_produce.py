@@ -335,3 +335,17 @@ def test_a_batch_behind_one_that_must_be_retried_gets_no_sequence_error_from_a_n
             relay.edit = lambda request, response: None
             assert second.produce(topic, {0: sent[2]})[0].error_code == ErrorCode.kafka_storage_error
             assert [second.write(topic, 0, each) for each in sent[1:]] == [1, 2]
+
+
+@pytest.mark.parametrize("ending", ["a refused batch", "a malformed request"])
+def test_what_was_sent_without_acks_before_a_bad_request_is_written(proxy, client, ending):
+    def frame(index):
+        topics = [{"name": topic, "partition_data": [{"index": index, "records": batch([b"v"])}]}]
+        return sender.frame(Api.PRODUCE, 9, acks=0, timeout=ms(30_000), topic_data=topics)
+
+    topic = client.create(unique("x2"), 4)
+    with Raw(proxy.bootstrap) as sender:
+        bad = frame(99) if ending == "a refused batch" else frame(1)[:-20] + b"\xff" * 20
+        sender.socket.sendall(b"".join(frame(1) for _ in range(20)) + bad)
+        assert sender.is_closed()
+    eventually(lambda: client.offset(topic, 1) == 20)

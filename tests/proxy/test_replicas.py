@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kremap.log.ledger import Scope
-from kremap.log.saved import snapshot_record
-from kremap.log.snapshot import decode_snapshot, encode_snapshot
-from kremap.log.state import State
+from kremap.log.snapshot import encode_snapshot
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, is_retriable
 from tests.support.batches import batch, records_in
 from tests.support.proxies import Proxy, unique
 from tests.support.raw import LATEST, Raw
+from tests.support.registry import read_state, write_state
 from tests.support.relay import Relay, is_own_fetch
 from tests.support.waiting import eventually
 
@@ -205,13 +204,10 @@ def test_a_producer_that_the_ledger_has_pruned_goes_on(kafka, direct):
             for sequence in range(3):
                 client.write(topic, 1, batch([b"%d" % sequence], producer=producer, sequence=sequence))
         proxy.stop()
-        state, topic_id = State(), direct.topic(topic).topic_id
-        for record in direct.read("_kremap_state", 0):
-            state.apply(record.key, record.value)
-        ledger = decode_snapshot(Scope(state.registrations[topic_id], 0), state.snapshots[topic_id, 0])
-        ledger.prune(before=ledger.position, keep=0)
-        key, pruned = snapshot_record(topic_id, 0, encode_snapshot(ledger))
-        direct.write("_kremap_state", 0, batch([pruned], key=key))
+        state, topic_id = read_state(direct), direct.topic(topic).topic_id
+        ledger = next(state.saved((topic_id, 0)).snapshots().ledgers(Scope(state.registrations[topic_id], 0)))
+        ledger.forget(producer[0])
+        write_state(direct, *state.snapshot_records((topic_id, 0), encode_snapshot(ledger), voids_later=True))
         proxy.start()
         with Raw(proxy.bootstrap) as client:
             assert client.write(topic, 1, batch([b"3"], producer=producer, sequence=3)) == 3

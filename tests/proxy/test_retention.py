@@ -1,6 +1,7 @@
 """What is stored stays readable, and is kept as long as Kafka would keep it."""
 
 import time
+from uuid import uuid4
 
 import pytest
 
@@ -11,7 +12,7 @@ from kremap.wire.errors import ErrorCode
 from tests.support.batches import batch, records_in
 from tests.support.members import join
 from tests.support.proxies import Proxy, unique
-from tests.support.raw import EARLIEST, Raw, next_offset
+from tests.support.raw import EARLIEST, Raw, ms, next_offset
 from tests.support.registry import cut_over
 from tests.support.relay import Relay, is_own_fetch
 from tests.support.transactions import Transactional
@@ -104,6 +105,18 @@ def test_replicas_go_on_by_themselves_after_retention_has_emptied_a_partition_un
                 assert client.fetch(topic, {0: 2})[0].error_code == ErrorCode.offset_out_of_range
 
 
+def test_the_reset_of_many_lanes_fits_a_topic_with_a_small_limit(kafka, direct):
+    with Proxy(kafka, {"wide-.*": {"compression_ratio": 2000}}) as proxy:
+        with Raw(proxy.bootstrap) as client:
+            topic = client.create(unique("wide"), 2000, {"max.message.bytes": 10_000})
+            client.write(topic, 5, batch([b"a"]))
+        proxy.stop()
+        direct.delete_records(topic, {0: direct.write(topic, 0, batch([b"uncounted"])) + 1})
+        proxy.start()
+        with Raw(proxy.bootstrap) as client:
+            assert written(client, topic, 5, batch([b"b"])) > 1
+
+
 @pytest.mark.parametrize("times", [1, 3])
 def test_a_batch_that_is_damaged_in_transit_is_read_again(kafka, times):
     left = [times]
@@ -166,12 +179,20 @@ def test_a_live_groups_offsets_expire_in_the_topics_that_it_no_longer_reads(kafk
         member = join(client, group, read)
         for topic in topics:
             assert client.commit(group, topic, {2: 7}, **member) == {2: 0}
+        # As a migration leaves a group of the new protocol: it subscribes, and has one fence for all lanes.
+        carried, its_topic = unique("group"), client.create(unique("x2"), 4)
+        assert client.commit(carried, its_topic, {0: 7, 1: 7}) == {0: 0, 1: 0}
+        unfence = [{"name": its_topic, "partitions": [{"partition_index": 1}]}]
+        assert not direct.call(Api.OFFSET_DELETE, 0, group_id=carried, topics=unfence).error_code
+        heartbeat = {"group_id": carried, "member_id": str(uuid4()), "rebalance_timeout": ms(5000)}
+        heartbeat |= {"member_epoch": 0, "subscribed_topic_names": [its_topic], "topic_partitions": []}
 
         def offsets(names):
+            assert not direct.call(Api.CONSUMER_GROUP_HEARTBEAT, 1, **heartbeat).error_code
             return [client.committed(group, name, [2])[2].committed_offset for name in names]
 
         time.sleep(5)
         assert offsets(topics) == [7] * 6
         eventually(lambda: offsets(dropped) == [-1] * 3, seconds=120)
         time.sleep(3)
-        assert offsets(read) == [7] * 3
+        assert offsets(read) == [7] * 3 and client.committed(carried, its_topic).keys() == {0, 1}

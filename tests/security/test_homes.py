@@ -74,3 +74,34 @@ def test_a_partition_that_was_emptied_uncounted_goes_on_by_a_clients_right_to_wr
     (row,) = eventually(lambda: write(b"b"))
     read = as_user(secured, proxy, "alice", lambda alice: alice.read(topic, 1, 1))
     assert [(each.offset, each.value) for each in read] == [(row.base_offset, b"b")]
+
+
+def test_a_right_to_create_the_physical_topic_hides_no_topic_that_awaits_its_migration(secured):
+    with secured.admin() as admin:
+        name = admin.create(unique("x2"), 4)
+        rule = {"virtual_partitions": 4, "physical_partitions": 2, "physical_topic": f"{name}.packed"}
+        secured.allow("carol", "topic", rule["physical_topic"], "CREATE")
+        admin.write(name, 3, batch([b"kept"]))
+        with secured.proxy(rules={name: rule}) as proxy:
+            result = as_user(secured, proxy, "carol", lambda carol: carol.try_create(name, 4))
+            assert result.error_code == ErrorCode.topic_authorization_failed
+            assert as_user(secured, proxy, "alice", lambda alice: alice.offset(name, 3)) == 1
+    secured.revoke("carol")
+
+
+def test_deleting_a_lanes_offset_leaves_the_fence_that_its_neighbour_needs(secured, proxy):
+    def create_and_commit(alice):
+        topic = alice.try_create(unique("x2"), 2).name
+        eventually(lambda: alice.commit(group, topic, {0: 5, 1: 6}) == {0: 0, 1: 0})
+        return topic
+
+    group = unique("group")
+    topic = as_user(secured, proxy, "alice", create_and_commit)
+    secured.allow("bob", "topic", topic, "READ")
+    secured.allow("bob", "group", group, "DELETE")
+    asked = {"group_id": group, "topics": [{"name": topic, "partitions": [{"partition_index": 0}]}]}
+    answer = as_user(secured, proxy, "bob", lambda bob: bob.call(Api.OFFSET_DELETE, 0, **asked))
+    assert not answer.error_code and not answer.topics[0].partitions[0].error_code
+    assert as_user(secured, proxy, "alice", lambda alice: alice.committed(group, topic)).keys() == {1}
+    with secured.admin() as admin:
+        assert admin.committed(group, topic).keys() == {0}

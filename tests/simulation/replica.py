@@ -2,7 +2,7 @@
 
 from kremap.log.appender import PackedAppender
 from kremap.log.ledger import Ledger
-from kremap.log.snapshot import decode_snapshot, encode_snapshot
+from kremap.log.snapshot import encode_snapshot
 from kremap.log.stalls import Stalls
 from kremap.produce.actions import (
     AwaitPosition,
@@ -35,12 +35,15 @@ class Replica:
         self.load(state)
 
     def load(self, state):
-        saved = state.snapshots_of(OWNER)
-        self.appender.ledger = decode_snapshot(SCOPE, saved[0]) if saved else Ledger(SCOPE, 0)
+        self.appender.ledger = next(state.saved(OWNER).snapshots().ledgers(SCOPE), Ledger(SCOPE, 0))
         self.generation += 1
 
     def snapshot_records(self, state):
-        return state.snapshot_records(OWNER, encode_snapshot(self.appender.ledger))
+        ledger, saved = self.appender.ledger, state.saved(OWNER)
+        counters = saved.counters_records(ledger) if state.is_packed else []
+        if counters and (delta := saved.delta_record(ledger)):
+            return [*counters, delta]
+        return [*counters, *state.snapshot_records(OWNER, encode_snapshot(ledger))]
 
     def unread(self, log):
         return [each for each in log.batches if read_header(each).next_offset > self.appender.position]

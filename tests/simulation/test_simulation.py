@@ -34,10 +34,9 @@ def test_nothing_is_lost_doubled_or_reordered(seeds):
 
 
 def test_it_finds_the_doubled_retry_if_a_snapshot_may_leave_producers_out(monkeypatch):
-    def only_the_record(state, owner):
-        return [state.snapshots[owner]] if owner in state.snapshots else []
-
-    monkeypatch.setattr(State, "snapshots_of", only_the_record)
+    whole = saved.Saved.snapshots
+    monkeypatch.setattr(saved.Saved, "snapshots", lambda self: saved.Snapshots(whole(self).bases[-1:]))
+    monkeypatch.setattr(State, "is_packed", False)
     monkeypatch.setattr("tests.simulation.producer.is_retriable", lambda _: True)  # to see what follows
     with pytest.raises(AssertionError, match="doubled"):
         simulate(SEEDS)

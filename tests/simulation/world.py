@@ -3,7 +3,8 @@
 import random
 
 from kremap.log.ledger import Aborted, Ledger, Placed
-from kremap.log.state import State
+from kremap.log.levels import PACKED_STATE_LEVEL
+from kremap.log.state import State, level_record
 from kremap.wire.batch import read_header, read_records
 from tests.simulation.broker import Broker
 from tests.simulation.producer import TIMEOUT, Producer
@@ -43,6 +44,9 @@ class World:
             for _ in range(min(self.draw.randint(1, 8), len(records))):
                 self.state.apply(*records.pop(0))
 
+    def upgrade(self):
+        self.state.apply(*level_record(PACKED_STATE_LEVEL, "active", 0))
+
     def reload(self):
         """As after a fault of the tailer: connections stay."""
         self.draw.choice(self.replicas).load(self.state)
@@ -58,7 +62,7 @@ class World:
 
     def run(self):
         weights = {self.step: 70, self.tail: 10, self.save: 4, self.store: 6}
-        weights |= {self.wait: 1, self.reload: 0.5, self.restart: 2}
+        weights |= {self.wait: 1, self.reload: 0.5, self.restart: 2, self.upgrade: 0.5}
         for each in self.producers:
             own = {each.create: 12, each.send: 9, each.hear: 6, each.reconnect: 3, each.next_epoch: 1.5}
             weights |= {action: weight / len(self.producers) for action, weight in own.items()}

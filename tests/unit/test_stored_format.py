@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from kremap.log.commits import Commit, Commits, commit_record, partition_of
+from kremap.log.commit_pages import Commits
+from kremap.log.commits import Commit, PageId, encode_key, encode_single, partition_of
 from kremap.log.entry import Checkpoint
 from kremap.log.ledger import Halt, Ledger, Passed, Placed
 from kremap.log.producers import Landed
@@ -78,7 +79,7 @@ def test_the_state_topics_records_open():
     }
     assert state.registrations == {SLOT[0]: replace(REGISTRATION, **changes)}
     assert (state.limits, state.intents, state.ports) == ({SLOT[0]: 10_000}, {"t": (6, 2, 5)}, {1: {1001: 2}})
-    assert state.heartbeats == {("ns/shop", "abc"): ("a:1", None, 5)}
+    assert state.heartbeats == {("ns/shop", "abc"): ("a:1", None, 5, 1)}
     for old, new in (('"version":1', '"version":2'), ('"packed"', '"striped"'), ("copying", "melting")):
         assert (
             "upgrade"
@@ -107,18 +108,19 @@ def test_the_first_mapping_wins_and_later_ones_only_grow_it_or_move_it_on():
 
 def test_a_commit_opens_and_its_group_keeps_its_partition():
     record = f"commit/{TOPIC}/3/a/group".encode(), b'{"version":1,"offset":7,"metadata":"m","time_ms":5}'
-    assert commit_record("a/group", SLOT, Commit(7, "m", 5)) == record
+    assert (encode_key(PageId("a/group", SLOT[0], 0), 3), encode_single(Commit(7, "m", 5))) == record
     commits = Commits()
     commits.apply(*record, 0)
-    assert commits.groups == {"a/group": {SLOT: (7, "m", 5)}}
+    assert commits.groups["a/group"].in_topic(SLOT[0]) == {3: (7, "m", 5)}
     assert [partition_of(group) for group in ("a", "b", "c", "orders")] == [0, 0, 3, 2]
 
 
 def test_the_commit_that_is_later_in_the_topic_wins_as_it_does_under_compaction():
-    commits = Commits()
+    commits, key = Commits(), f"commit/{TOPIC}/3/g".encode()
     for position, (offset, transaction) in enumerate([(1, 70), (2, None), (3, 71)]):
-        commits.apply(*commit_record("g", SLOT, Commit(offset, "", 0)), position, transaction)
+        commits.apply(key, encode_single(Commit(offset, "", 0)), position, transaction)
     commits.end_transaction(70, committed=True)
-    assert (commits.groups["g"][SLOT].offset, commits.is_pending("g", SLOT)) == (2, True)
+    group = commits.groups["g"]
+    assert (group.in_topic(SLOT[0])[3].offset, group.unstable(SLOT[0])) == (2, {3})
     commits.end_transaction(71, committed=True)
-    assert (commits.groups["g"][SLOT].offset, commits.is_pending("g", SLOT)) == (3, False)
+    assert (group.in_topic(SLOT[0])[3].offset, group.unstable(SLOT[0])) == (3, set())

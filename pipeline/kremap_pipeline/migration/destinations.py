@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kremap.log.ledger import Halt, Scope
-from kremap.log.snapshot import decode_snapshot
+from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration.packing import Packing
@@ -43,15 +43,12 @@ async def destinations_of(
 
 
 def _packing(directory: Directory, topic: Topic, index: int, max_bytes: int, shared: list[int]) -> Packing:
-    snapshot = next(iter(directory.state.snapshots_of((topic.id, index))), None)
+    scope = Scope(topic.registration, PhysicalPartition(index))
     try:
-        ledger = (
-            decode_snapshot(Scope(topic.registration, PhysicalPartition(index)), snapshot)
-            if snapshot
-            else None
-        )
+        ledger = next(directory.state.saved((topic.id, index)).snapshots().ledgers(scope), None)
     except Halt as halt:
         raise JobFailed(f"can't write to partition {index} of {topic.stored_name}: {halt}") from None
     own_from = {VirtualPartition(lane): VirtualOffset(shared[lane]) for lane in topic.remapper.lanes(index)}
     counters, floors = (ledger.counters, ledger.floors) if ledger else ({}, {})
+    snapshot = encode_snapshot(ledger) if ledger else None
     return Packing(topic, index, max_bytes, snapshot, counters, floors, own_from)

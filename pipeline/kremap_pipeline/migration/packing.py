@@ -12,10 +12,11 @@ from time import time
 from kremap.log import entry, producers
 from kremap.log.appender import WAYPOINT_SPACING
 from kremap.log.entry import ENTRY_OVERHEAD, Counters, Kind
+from kremap.log.forgetting import MAX_PRODUCERS, prune
 from kremap.log.ledger import Ledger, Placed
+from kremap.log.saved import Snapshots
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import VirtualOffset, VirtualPartition
-from kremap.storage.saving import MAX_PRODUCERS
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.wire import batch as batches
@@ -63,7 +64,7 @@ class Packing:
         log = Log(cluster, self.topic, self.partition)
         producer = await Producer.claim(cluster, transactional_id(self.topic.id, self.partition))
         with log.explaining():
-            ledger, _ = await log.scanner.restore(self.snapshot)
+            ledger, _ = await log.scanner.restore(Snapshots([self.snapshot] if self.snapshot else []))
         packer = Packer(self, log, ledger, producer)
         await packer.fence()
         return packer
@@ -188,7 +189,7 @@ class Packer:
                 elif event.end > self._packing.own_from.get(event.lane, 0):
                     raise self._other_data(event.lane)
         if len(self._ledger.producers) > 2 * MAX_PRODUCERS:
-            self._ledger.prune(before=0, keep=MAX_PRODUCERS)
+            prune(self._ledger)
 
     def _remember(self, placed: Placed, inner: batches.Header) -> None:
         """By the snapshot, a proxy will know the batch if its producer sends it again after the switch."""

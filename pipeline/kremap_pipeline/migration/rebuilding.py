@@ -1,14 +1,11 @@
 """The few batches that a real topic can't take as they are, and that are opened and built anew."""
 
-import gzip
 from collections.abc import Sequence
 from functools import lru_cache
 
 from kremap.log.ledger import Placed
 from kremap.wire import batch as batches
-from kremap.wire.batch import HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, NO_TIMESTAMP, NewRecord, Stamp
-from kremap.wire.compression import Codec
-from kremap.wire.primitives import INT32
+from kremap.wire.batch import HEADER_BYTES, LOG_APPEND_TIME, NO_TIMESTAMP, NewRecord
 from kremap_pipeline.errors import JobFailed
 
 
@@ -23,7 +20,7 @@ def as_produced(placed: Placed, until: int) -> tuple[memoryview, Sequence[int]]:
     if is_whole and not header.attributes & LOG_APPEND_TIME:
         return memoryview(batches.at_offset(batch, 0)), wanted
     kept = {offset: record for offset, record in records_of(batch).items() if offset in wanted}
-    return _build(list(kept.values())) if kept else batch[:0], list(kept)
+    return batches.build_gzipped_batch(list(kept.values())) if kept else batch[:0], list(kept)
 
 
 def records_of(batch: memoryview) -> dict[int, NewRecord]:
@@ -49,11 +46,4 @@ def have_same_records(one: memoryview, other: memoryview) -> bool:
 @lru_cache(maxsize=2)
 def padding(count: int) -> memoryview:
     """Empty records, which only take offsets."""
-    return _build([NewRecord(NO_TIMESTAMP, None, None)] * count)
-
-
-def _build(records: list[NewRecord]) -> memoryview:
-    """Its CRC is made right as it is stamped."""
-    plain = b"".join(batches.build_batch(records, Stamp(attributes=Codec.GZIP)))
-    rest = plain[LENGTH_END:HEADER_BYTES] + gzip.compress(plain[HEADER_BYTES:], mtime=0)
-    return memoryview(plain[: LENGTH_END - INT32.size] + INT32.pack(len(rest)) + rest)
+    return batches.build_gzipped_batch([NewRecord(NO_TIMESTAMP, None, None)] * count)

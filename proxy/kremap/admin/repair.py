@@ -15,13 +15,14 @@ from kremap.log import entry
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint
 from kremap.log.ledger import Halt, Ledger, Scope
 from kremap.log.registration import Registration
+from kremap.log.saved import Snapshots
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition
-from kremap.storage.recovery import last_counted, most_offsets_taken
+from kremap.storage.recovery import most_offsets_taken
 from kremap.storage.scan import Scanner
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicPartition
-from kremap.wire.batch import NewRecord, build_batch
+from kremap.wire.batch import NewRecord, build_gzipped_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 
@@ -109,12 +110,12 @@ class _Partition:
         self._scope = Scope(registration, index)
         self._place = TopicPartition(registration.physical_topic, registration.topic_id, index)
         self._scanner = Scanner(backend.cluster, self._place, self._scope)
-        self._snapshots = backend.store.state.snapshots_of((registration.topic_id, index))
+        self._snapshots = backend.store.state.saved((registration.topic_id, index)).snapshots()
         self._lanes = [VirtualPartition(lane) for lane in registration.remapper().lanes(index)]
 
     async def examine(self) -> Step | None:
         try:
-            self.ledger = await self._count(*self._snapshots)
+            self.ledger = await self._count(self._snapshots)
         except Halt as halt:
             fault = f"physical partition {self._place.partition}: {halt}"
             if halt.reason == "uncounted":
@@ -128,8 +129,8 @@ class _Partition:
             return Step(f"{fault}; only deleting its records up to that offset lets a repair go on", None)
         return None
 
-    async def _count(self, *snapshots: bytes) -> Ledger:
-        ledger, _ = await self._scanner.restore(*snapshots)
+    async def _count(self, saved: Snapshots) -> Ledger:
+        ledger, _ = await self._scanner.restore(saved)
         return await self._to_the_end(ledger)
 
     async def _to_the_end(self, ledger: Ledger) -> Ledger:
@@ -140,7 +141,7 @@ class _Partition:
 
     async def _reset(self) -> None:
         """The records that are left count backwards from the reset, so it leaves room for them twice."""
-        counted = last_counted(self._scope, self._snapshots)
+        counted = self._snapshots.last_counted(self._scope)
         log_start = await requests.offset(self._backend.cluster, self._place, requests.EARLIEST)
         left = await self._to_the_end(Ledger(self._scope, log_start))
         lost = most_offsets_taken(counted, log_start) or _TRUNCATION_MARGIN
@@ -157,10 +158,10 @@ class _Partition:
     async def _skip(self) -> None:
         """The records that are left keep their offsets."""
         try:
-            left = await self._count()
+            left = await self._count(Snapshots())
         except Halt:
             return await self._reset()
-        counted = last_counted(self._scope, self._snapshots).counters
+        counted = self._snapshots.last_counted(self._scope).counters
         lost = {lane: max(counted.get(lane, 0) - left.counters.get(lane, 0), 0) for lane in self._lanes}
         keys = [
             entry.encode_key(Kind.DATA, lane, entry.new_unique(), skip=lost[lane] + _TRUNCATION_MARGIN)
@@ -170,7 +171,7 @@ class _Partition:
 
     async def _write_and_save(self, entries: list[tuple[bytes, bytes | None]]) -> None:
         """The new snapshot is what tells running replicas to try again."""
-        batch = build_batch([NewRecord(int(time() * 1000), key, value) for key, value in entries])
-        await requests.write(self._backend.cluster, self._place, batch)
-        store, snapshot = self._backend.store, encode_snapshot(await self._count())
+        batch = build_gzipped_batch([NewRecord(int(time() * 1000), key, value) for key, value in entries])
+        await requests.write(self._backend.cluster, self._place, [batch])
+        store, snapshot = self._backend.store, encode_snapshot(await self._count(Snapshots()))
         await store.write(store.state.snapshot_records(self._place[1:], snapshot, voids_later=True))

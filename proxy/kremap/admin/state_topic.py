@@ -12,8 +12,8 @@ from kremap.admin.topics import AlreadyExists, Topics
 from kremap.config import KafkaConfig
 from kremap.config.rules import OFFSETS_TOPIC, STATE_TOPIC
 from kremap.log.commits import OFFSETS_PARTITIONS
+from kremap.log.fields import Record
 from kremap.log.levels import FIRST_LEVEL
-from kremap.log.saved import Record
 from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS, State, level_record
 
 _OWN_TOPICS = {STATE_TOPIC: 1, OFFSETS_TOPIC: OFFSETS_PARTITIONS}

@@ -88,9 +88,11 @@ class Catalog:
         sources = {each.physical_topic for each in self._known(route.name) if each.is_serving}
         if not isinstance(route, Remapped) or route.registration.source_id is None:
             return []
-        older = ({route.name} | sources) - {route.stored_name}
-        # The proxy may have no right to a source. That a topic is missing is a fact, whoever is told so.
-        return sorted((await self._existing(older)).keys() & (await self._existing(older, via)).keys())
+        return await self.may_exist(({route.name} | sources) - {route.stored_name}, via)
+
+    async def may_exist(self, names: set[str], via: Connection) -> list[str]:
+        """The proxy or the client may lack a right. That a topic is missing is a fact, whoever is told so."""
+        return sorted((await self._existing(names)).keys() & (await self._existing(names, via)).keys())
 
     async def _existing(self, names: set[str], via: Connection | None = None) -> homes.Existing:
         topics = (await self._cluster.metadata(names, via)).topics if names else ()

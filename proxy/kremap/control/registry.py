@@ -6,9 +6,9 @@ from time import time
 from uuid import UUID
 
 from kremap.config.rules import STATE_TOPIC
+from kremap.log.fields import Record
 from kremap.log.levels import FIRST_LEVEL, HIGHEST_LEVEL, OUT_OF_TOUCH_SECONDS
 from kremap.log.registration import Registration
-from kremap.log.saved import Record
 from kremap.log.state import State, level_record, mapping_record
 from kremap.upstream import requests
 from kremap.upstream.journal import Journal, keyed_records
@@ -17,18 +17,21 @@ from kremap.upstream.tasks import now
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
 
+_CURRENT_SECONDS = 5
+
 
 class StateStore(Journal):
     def __init__(self, tailer: Tailer) -> None:
         super().__init__(tailer, STATE_TOPIC, 0, 1)
         self.state = State()
+        self.level_fault: str | None = None  # why this release must not serve
         self.on_mappings: list[Callable[[UUID], None]] = []
         self.on_ports: list[Callable[[], None]] = []
         self.on_levels: list[Callable[[], None]] = []
 
     @property
     def in_touch(self) -> bool:
-        return now() - self.last_contact < OUT_OF_TOUCH_SECONDS
+        return now() - self.last_contact < OUT_OF_TOUCH_SECONDS and not self.level_fault
 
     async def barrier(self) -> None:
         await super().barrier()
@@ -44,6 +47,12 @@ class StateStore(Journal):
         self._check_level()
         await requests.append(self.cluster, self.place, records)
         await self.barrier()
+
+    async def write_at_once(self, records: Iterable[Record], known_at: float) -> None:
+        """For records that replace what the fold held at a moment: a late one could undo a newer one."""
+        for batch in requests.in_batches(records):
+            parts = batches.build_batch(batch)
+            await requests.write(self.cluster, self.place, parts, not_after=known_at + _CURRENT_SECONDS)
 
     async def register(self, registration: Registration, *more: Record) -> Registration:
         """Returns the registration that holds, which is another if that came first."""
@@ -62,6 +71,7 @@ class StateStore(Journal):
                 for listener in self.on_ports:
                     listener()
             elif key.startswith(b"level/"):
+                self.level_fault = self.state.levels.fault
                 for listener in self.on_levels:
                     listener()
 
@@ -71,13 +81,13 @@ class StateStore(Journal):
         return [level_record(level, "active", int(time() * 1000))] if level > FIRST_LEVEL else []
 
     def forget(self) -> None:
-        forgotten, self.state = self.state, State()
+        forgotten, self.state, self.level_fault = self.state, State(), None
         for topic_id in forgotten.registrations:
             self._announce(topic_id)
 
     def _check_level(self) -> None:
-        if fault := self.state.levels.fault:
-            raise KafkaError(ErrorCode.unsupported_version, fault)
+        if self.level_fault:
+            raise KafkaError(ErrorCode.unsupported_version, self.level_fault)
 
     def _announce(self, topic_id: UUID) -> None:
         for listener in self.on_mappings:

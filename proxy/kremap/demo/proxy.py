@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -58,7 +59,13 @@ class LocalProxy:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KREMAP_")}
         command = [*self.program, "serve", "-c", str(self.config_file), "--workers", str(self.workers)]
         with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+            self.process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                process_group=0 if self.workers > 1 else None,
+            )
         deadline = time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
@@ -75,6 +82,10 @@ class LocalProxy:
             return self.kill()
 
     def kill(self) -> int:
+        """With its workers, as when a container is killed."""
+        if self.workers > 1:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
         return self.process.wait()
 

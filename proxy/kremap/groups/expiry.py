@@ -101,19 +101,14 @@ class Expiry:
     async def _unfenced(
         self, group: str, topic: Registration, commits: Mapping[int, Commit], retention: float
     ) -> list[int]:
-        """A fence also goes when a neighbour's offset is deleted, so the commit must be old too."""
+        """Any fence keeps a whole topic's offsets, since a migration leaves a live group with only one."""
         old_ms = (time() - max(retention, self._sweep_seconds)) * 1000
         if not (old := [lane for lane, commit in commits.items() if commit.time_ms < old_ms]):
             return []
         coordinator = await coordinators.coordinator(self._cluster, group, coordinators.GROUP)
         if may_subscribe(await describe_classic(coordinator, group), topic.name):
             return []
-        fences, remapper = (
-            await coordinators.real_offsets(self._cluster, group, topic.physical_topic),
-            topic.remapper(),
-        )
-        lanes = range(remapper.virtual_partitions)
-        return [lane for lane in old if lane in lanes and remapper.virtual_to_physical(lane) not in fences]
+        return [] if await coordinators.real_offsets(self._cluster, group, topic.physical_topic) else old
 
     async def _retention_seconds(self) -> float:
         try:

@@ -8,8 +8,8 @@ from kremap.config.rules import OFFSETS_TOPIC
 from kremap.log.commit_pages import Commits
 from kremap.log.commit_plans import Planned, Planner
 from kremap.log.commits import OFFSETS_PARTITIONS
+from kremap.log.fields import Record
 from kremap.log.producers import Producer, sequence_after
-from kremap.log.saved import Record
 from kremap.telemetry import metrics
 from kremap.upstream import requests
 from kremap.upstream.journal import Journal, keyed_records

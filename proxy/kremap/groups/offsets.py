@@ -1,4 +1,4 @@
-"""Groups' positions in virtual partitions. A partition of `_kremap_offsets` is followed from its first use."""
+"""Groups' positions in lanes. A partition of `_kremap_offsets` is followed from its first use."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
@@ -11,7 +11,6 @@ from kremap.log import commits
 from kremap.log.commit_pages import Group
 from kremap.log.commit_plans import Context, Planned
 from kremap.log.commits import OFFSETS_PARTITIONS, Changes
-from kremap.log.levels import PACKED_STATE_LEVEL
 from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import now
 
@@ -75,4 +74,4 @@ class OffsetStore:
         return planned
 
     def context(self, journal: OffsetsJournal) -> Context:
-        return Context(journal.position, now(), self._store.state.levels.active >= PACKED_STATE_LEVEL)
+        return Context(journal.position, now(), self._store.state.is_packed)

@@ -106,11 +106,14 @@ async def _broker_settings(client: Client) -> dict[str, str]:
 
 async def _create(client: Client, topic: Message, *, validate_only: bool) -> Message | None:
     """The result, or None if the topic is to be created as asked and pass through."""
-    if topic.name in OWN_TOPICS or client.backend.catalog.is_reserved(topic.name):
+    catalog = client.backend.catalog
+    if topic.name in OWN_TOPICS or catalog.is_reserved(topic.name):
         raise KafkaError(ErrorCode.topic_already_exists, f"the name {topic.name} is reserved by kremap")
     rule = _rule_for(client, topic.name)
     stored = (await client.view.find([topic.name]))[topic.name].metadata
-    if not stored.error_code or stored.name != topic.name:  # the broker knows whether this client may be told
+    # A new `physical_topic` would take the name over from a topic that this client can't see.
+    could_hide = rule and rule.physical_topic and await catalog.may_exist({topic.name}, client.upstream)
+    if could_hide or not stored.error_code or stored.name != topic.name:  # the broker says what may be told
         refusal = await requests.create_topic(client.upstream, stored.name, 1, 1, {}, validate_only=True)
         if refusal.error_code:
             message = (refusal.error_message or "").replace(stored.name, topic.name)

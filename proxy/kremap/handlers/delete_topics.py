@@ -26,14 +26,14 @@ async def delete_topics(call: Call) -> Message:
     named = [[each for each in (row["name"], row.get("topic_id")) if each is not None] for row in rows]
     times = Counter(its[0] for its in named if len(its) == 1)
     keys: list[TopicKey] = [key for key in times if times[key] == 1]
-    # The broker refuses a row that is repeated, or that has both a name and an id, or neither.
-    forwarded = [row for row, its in zip(rows, named, strict=True) if len(its) != 1 or times[its[0]] > 1]
+    # Every broker refuses a row that has both a name and an id, or neither.
+    forwarded = [row for row, its in zip(rows, named, strict=True) if len(its) != 1]
     await call.client.view.catch_up()
     routes, backend = await call.client.routes(keys), call.client.backend
     refused = [key for key in keys if isinstance(key, str) and key in backend.catalog.refusals]
     # A topic that kremap refuses to serve can still be deleted.
     homes = await backend.catalog.locate(refused)
-    results, names = [], {}
+    results, names = [_repeated(key) for key in times if times[key] > 1], {}
     for key in keys:
         route = await _deletable(call.client, routes[key])
         if isinstance(route, Refusal) and route.name not in backend.catalog.refusals:
@@ -68,6 +68,12 @@ async def _deletable(client: Client, route: Route) -> Route:
         )
         return Refusal(ErrorCode.policy_violation, message, route.name)
     return protected(route)
+
+
+def _repeated(key: TopicKey) -> dict[str, Any]:
+    """As a KRaft cluster answers. One with ZooKeeper would delete the topic, past every check here."""
+    message = f"Duplicate topic {'name' if isinstance(key, str) else 'id'}."
+    return _deletion(key) | {"error_code": ErrorCode.invalid_request, "error_message": message}
 
 
 def _deletion(key: TopicKey) -> dict[str, Any]:

@@ -81,7 +81,7 @@ class Fence:
         return listed
 
     async def _ask(self, rows: _Rows) -> tuple[list[tuple[TopicKey, _Rows]], _Rows]:
-        """Returns the rows by the broker's topics, and those that may have failed for a neighbour's metadata."""
+        """Returns the rows by the broker's topics, and those that a neighbour's metadata may have failed."""
         forwarded, keys = [], {}
         waiting: dict[TopicKey, dict[int, deque[tuple[Topic, list[int]]]]] = {}
         for topic, its in rows:
@@ -134,7 +134,7 @@ def _fences(stored: TopicKey, topic: Topic, sharing: list[tuple[int, list[int]]]
 
 
 def _note(topic: Topic, rows: list[int], error: int) -> _Rows:
-    """Takes the broker's answer for rows that shared a partition. Returns those that it may not be true of."""
+    """Takes the broker's answer for rows that shared a partition. Returns those still in doubt."""
     if isinstance(topic.route, Refusal) and overrules(topic.route, error):
         error = topic.route.error
     if error:

@@ -1,13 +1,18 @@
-"""OffsetDelete (KIP-496)."""
+"""OffsetDelete (KIP-496).
+
+Fences keep the real group alive, so they stay for as long as any lane of their topic has an offset. The
+broker is then asked about partitions that don't exist, by which it still judges the client and the group.
+"""
 
 from typing import Any
 
 from kremap.control.routes import Remapped, Route
 from kremap.groups.members import describe_classic, may_subscribe
+from kremap.handlers.assignments import by_topic
 from kremap.handlers.declare import Call, translates
+from kremap.handlers.moved_topics import describe_group
 from kremap.handlers.rows import Shape, absent, physical_index, translate_rows
-from kremap.mapping import VirtualPartition
-from kremap.upstream import coordinators
+from kremap.upstream.requests import check, grouped
 from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
@@ -19,50 +24,56 @@ async def offset_delete(call: Call) -> Message:
     client, group = call.client, call.message.group_id
     routes = await client.routes(topic.name for topic in call.message.topics)
     remapped = [route for route in routes.values() if isinstance(route, Remapped)]
+    keeping = await _keeping_lanes(call, remapped)  # first, since the broker's word holds only briefly
+    asked_at = now()
     try:
-        subscribed = await _subscribed_unseen(call, remapped)
+        subscribed = await _subscribed(call, remapped)
     except KafkaError as error:
         return {"error_code": error.code}
-    if remapped:
-        await client.read_offsets(group)  # the first read is slow, and the broker's word holds only briefly
-    deleted: dict[Remapped, list[VirtualPartition]] = {}
+    deleted: dict[Remapped, list[int]] = {}
 
     def index_of(topic: Route, lane: int) -> int:
-        return absent(lane) if topic.name in subscribed else physical_index(topic, lane)
+        return absent(lane) if topic in subscribed or topic in keeping else physical_index(topic, lane)
 
     def note(topic: Remapped, lane: int, row: dict[str, Any]) -> dict[str, Any]:
+        is_judged_here = (topic in subscribed or topic in keeping) and topic.log_of(lane)
+        if is_judged_here and row["error_code"] == ErrorCode.unknown_topic_or_partition:
+            error = ErrorCode.group_subscribed_to_topic if topic in subscribed else ErrorCode.none
+            row = revise(row, error_code=error)
         if not row["error_code"]:
-            deleted.setdefault(topic, []).append(VirtualPartition(lane))
-        elif (
-            topic.name in subscribed
-            and row["error_code"] == ErrorCode.unknown_topic_or_partition
-            and topic.log_of(lane)
-        ):
-            return revise(row, error_code=ErrorCode.group_subscribed_to_topic)
+            deleted.setdefault(topic, []).append(lane)
         return row
 
-    asked_at = now()
-    response = await translate_rows(call, Shape(), Shape(), for_lane=note, index_of=index_of)
+    response = await translate_rows(call, Shape(), Shape(), routes=routes, for_lane=note, index_of=index_of)
     await client.remove_offsets(group, {topic.id: lanes for topic, lanes in deleted.items()}, asked_at)
-    for topic, lanes in deleted.items():
-        await _restore_fences(call, topic, lanes)
     return response
 
 
-async def _subscribed_unseen(call: Call, topics: list[Remapped]) -> set[str]:
-    """Those that a classic member subscribes to, by a name that the broker doesn't know them under."""
-    if not (renamed := [topic.name for topic in topics if topic.name != topic.stored_name]):
-        return set()
-    described = await describe_classic(call.client.upstream, call.message.group_id)
-    return {name for name in renamed if may_subscribe(described, name)}
+async def _keeping_lanes(call: Call, topics: list[Remapped]) -> list[Remapped]:
+    if not topics:
+        return []
+    asked = grouped(
+        (each.name, row.partition_index) for each in call.message.topics for row in each.partitions
+    )
+    held = await call.client.read_offsets(call.message.group_id)
+    return [topic for topic in topics if held.in_topic(topic.id).keys() - asked.get(topic.name, ())]
 
 
-async def _restore_fences(call: Call, topic: Remapped, deleted: list[VirtualPartition]) -> None:
-    """A fence went with the deleted lanes, and those that stay need one to keep the real group alive."""
-    group = call.message.group_id
-    kept = {
-        physical_index(topic, lane) for lane in (await call.client.read_offsets(group)).in_topic(topic.id)
-    }
-    if shared := kept & {physical_index(topic, lane) for lane in deleted}:
-        fences = dict.fromkeys(shared, coordinators.FENCE_OFFSET)
-        await coordinators.commit_as_outsider(call.client.upstream, group, topic.stored_name, fences)
+async def _subscribed(call: Call, topics: list[Remapped]) -> list[Remapped]:
+    """The broker can't say: it knows neither a classic member's names, nor that a lane was meant."""
+    if not topics:
+        return []
+    classic = await describe_classic(call.client.upstream, call.message.group_id)
+    if classic.members or Api.CONSUMER_GROUP_DESCRIBE not in call.client.upstream.versions:
+        return [topic for topic in topics if may_subscribe(classic, topic.name)]
+    modern = await describe_group(call.client, call.message.group_id)
+    if modern.error_code == ErrorCode.topic_authorization_failed:  # the client may not see its topics
+        return topics
+    if modern.error_code not in (ErrorCode.group_id_not_found, ErrorCode.unsupported_version):
+        check(modern.error_code, "describing the group")
+    return [topic for topic in topics if any(_reads(member, topic) for member in modern.members)]
+
+
+def _reads(member: Message, topic: Remapped) -> bool:
+    assigned = by_topic(member.target_assignment.topic_partitions)
+    return topic.stored_name in member.subscribed_topic_names or topic.id in assigned

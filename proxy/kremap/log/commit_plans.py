@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kremap.log import commits
 from kremap.log.commit_pages import Page, Resolved
 from kremap.log.commits import Changes, PageId
-from kremap.log.saved import Record
+from kremap.log.fields import Record
 
 # Part of the format, since replicas of any release rely on each other to keep to them.
 REUSE_SECONDS = 15 * 60

@@ -1,4 +1,4 @@
-"""Checks the types of what was read from a stored record."""
+"""The types of stored records, and the check of what was read from one."""
 
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
+Record = tuple[bytes, bytes | None]  # of one of the proxy's topics: a key, and a value or a tombstone
 Int64 = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)]
 
 

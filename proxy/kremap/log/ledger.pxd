@@ -23,7 +23,7 @@ cdef class Ledger:
     cdef public dict counters
     cdef public object leader_epoch
     cdef public dict producers, transactions, floors, skipped
-    cdef public object reset_at, malformed
+    cdef public object reset_at, malformed, whole_since
     cdef public bint is_replay
 
     cpdef checkpoint(self)

@@ -136,10 +136,12 @@ class Ledger:
     is_replay: bool = False
     # By lane, the first offset and the end of what the last reset skipped because it was deleted uncounted.
     skipped: dict[VirtualPartition, tuple[int, int]] = field(default_factory=dict)
+    whole_since: int = field(default=0, compare=False)  # it has every producer that wrote from here on
 
     @classmethod
     def at(cls, scope: Scope, checkpoint: Checkpoint, *, reset_at: int = -1) -> "Ledger":
-        return cls(scope, checkpoint.position, dict(checkpoint.counters), reset_at=reset_at)
+        position = checkpoint.position
+        return cls(scope, position, dict(checkpoint.counters), reset_at=reset_at, whole_since=position)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.position, dict(self.counters))
@@ -166,14 +168,9 @@ class Ledger:
         self.leader_epoch = header.leader_epoch
         return events
 
-    def prune(self, *, before: int, keep: int) -> None:
-        """Forgets producers idle since before a physical offset, and the oldest of more than `keep`."""
-        idle_first = sorted(self.producers.items(), key=lambda item: item[1].last_position)
-        for producer_id, producer in idle_first:
-            if producer.last_position >= before and len(self.producers) <= keep:
-                break
-            if producer_id not in self.transactions:
-                del self.producers[producer_id]
+    def forget(self, producer_id: int) -> None:
+        """For one that has no open transaction."""
+        self.whole_since = max(self.whole_since, self.producers.pop(producer_id).last_position + 1)
 
     def _check(self, batch: memoryview) -> Header:
         if len(batch) < HEADER_BYTES or batch[batches.MAGIC_AT] != MAGIC:

@@ -3,7 +3,7 @@ cimport cython
 from kremap.wire.batch cimport Header
 from kremap.wire.primitives cimport integer_at
 
-cdef Py_ssize_t _LANDED_BYTES, _KEPT_BYTES
+cdef Py_ssize_t _LANDED_BYTES, _OFFSET_AT, _KEPT_BYTES
 
 
 @cython.final
@@ -21,6 +21,8 @@ cdef class Producer:
 
     @cython.locals(landed=bytes, earlier=bytes)
     cpdef remember(self, lane, Header batch, offset)
+    @cython.locals(packed=bytes, at=Py_ssize_t, first=cython.longlong)
+    cpdef dict batches_from(self, firsts)
     @cython.locals(packed=bytes, at=Py_ssize_t)
     cpdef bint continues(self, lane, Header batch) except -1
     cpdef Landed last(self, lane)

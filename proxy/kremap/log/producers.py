@@ -1,5 +1,6 @@
 """What the ledger remembers of an idempotent producer in one physical partition."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from struct import Struct
 
@@ -12,6 +13,7 @@ REMEMBERED_BATCHES = 5
 
 _LANDED = Struct(">hiiqq")
 _LANDED_BYTES = _LANDED.size
+_OFFSET_AT = 10
 _KEPT_BYTES = (REMEMBERED_BATCHES - 1) * _LANDED_BYTES
 
 
@@ -50,6 +52,25 @@ class Producer:
         if earlier and integer_at(earlier, 0, 2) == batch.producer_epoch:
             landed = earlier[max(len(earlier) - _KEPT_BYTES, 0) :] + landed
         self.lanes[lane] = landed
+
+    def batches_from(self, firsts: Mapping[VirtualPartition, int]) -> dict[VirtualPartition, bytes]:
+        """Of some lanes, the batches that lie at an offset or after it."""
+        found = {}
+        for lane in self.lanes.keys() & firsts.keys():
+            packed, first = self.lanes[lane], firsts[lane]
+            at = len(packed)
+            while at > 0 and integer_at(packed, at - _LANDED_BYTES + _OFFSET_AT, 8) >= first:
+                at -= _LANDED_BYTES
+            if at < len(packed):
+                found[lane] = packed[at:]
+        return found
+
+    def remember_all(self, later: Mapping[VirtualPartition, bytes]) -> None:
+        """Takes what `batches_from` gave."""
+        for lane, packed in later.items():
+            earlier = self.lanes.get(lane, b"")
+            is_same_epoch = earlier[:2] == packed[:2]
+            self.lanes[lane] = (earlier + packed)[-_KEPT_BYTES - _LANDED_BYTES :] if is_same_epoch else packed
 
     def continues(self, lane: VirtualPartition, batch: Header) -> bool:
         """Whether a batch comes right after the lane's last, in the same epoch."""

@@ -1,78 +1,199 @@
-"""How snapshots are kept in the state topic.
+"""How a physical partition's ledger is kept in the state topic.
 
-Each physical partition has one `snapshot/` record. A snapshot that is too large for it is also written whole,
-in *parts*, and the record then lacks the longest idle producers. Loading that record alone would double their
-retries, so the parts are preferred.
+| key | holds | from format level |
+| --- | --- | --- |
+| `snapshot`, `snapshot-part` | the *base*: a whole snapshot | 1 |
+| `snapshot-delta` | the *chain*: each slot goes on from the one before, and slot 0 from the base | 2 |
+| `counters` | the latest counters, which stay small whatever clients do | 2 |
 
-Parts are never overwritten. They are removed only behind a whole snapshot that is at least as late, so that
-one is there at every moment, however the writes of several replicas interleave.
+Replicas write these with no lock, and every record is true by itself. A race can only leave a chain that ends
+early. The log stands in for the rest, and the next save is a new base.
+
+At level 1, a base in parts also gets a `snapshot` record without the longest idle producers, for the first
+release. Loading that record alone would double their retries, so the parts are preferred.
 """
 
-import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 from uuid import UUID
 
+from kremap.log.deltas import apply_delta, encode_delta, span_of
+from kremap.log.fields import Record
+from kremap.log.ledger import Ledger, Scope
+from kremap.log.parts import Parts, part_records
 from kremap.log.registration import id_to_text
-from kremap.log.snapshot import abridged, snapshot_position
+from kremap.log.snapshot import abridged, decode_snapshot, encode_counters, snapshot_position
+from kremap.mapping import PhysicalOffset
 
 RECORD_BYTES = 256 * 1024
-_LARGEST_RECORD_BYTES = 900 * 1024  # that a broker takes at its default limit
+KINDS = ("snapshot", "snapshot-part", "snapshot-delta", "counters")
 
-Record = tuple[bytes, bytes | None]
+_LARGEST_RECORD_BYTES = 900 * 1024  # that a broker takes at its default limit
+_SLOTS = 256
+_CHAIN_PER_BASE = 2  # in bytes: what a restart has to read, against what bases add to the writes
+
 Owner = tuple[UUID, int]  # a topic's id, and a physical partition
 
 
-def snapshot_record(topic_id: UUID, partition: int, snapshot: bytes | None) -> Record:
-    return f"snapshot/{id_to_text(topic_id)}/{partition}".encode(), snapshot
+@dataclass(frozen=True)
+class Snapshots:
+    """What was saved at one moment. Reading raises `Halt` for an unknown format, and passes over damage."""
 
-
-class Parts:
-    """The parts of one physical partition's snapshots."""
-
-    def __init__(self) -> None:
-        # By position, writer's token and count; and then by index, with the record's key.
-        self._sets: dict[tuple[int, str, int], dict[int, tuple[bytes, bytes]]] = {}
+    bases: Sequence[bytes] = ()  # the better one first
+    chain: Sequence[bytes] = ()  # on the first
+    counters: bytes | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._sets)
+        return bool(self.bases or self.counters)
+
+    def ledgers(self, scope: Scope) -> Iterator[Ledger]:
+        """Those that can follow the log, the better one first."""
+        if self.chain:
+            ledger = decode_snapshot(scope, self.bases[0])
+            if ledger and all(apply_delta(ledger, delta) for delta in self.chain):
+                yield ledger
+        yield from filter(None, (decode_snapshot(scope, base) for base in self.bases))
+
+    def counted(self, scope: Scope) -> Ledger | None:
+        """The `counters` record."""
+        return decode_snapshot(scope, self.counters) if self.counters else None
+
+    def last_counted(self, scope: Scope) -> Ledger:
+        """The latest counters that can be read, or else those at the start of the log."""
+        first = scope.known_checkpoint(PhysicalOffset(scope.adopted_at))
+        assert first
+        found = sorted(
+            filter(None, (*self.bases, self.counters)), key=lambda each: (-snapshot_position(each), len(each))
+        )
+        return next(filter(None, (decode_snapshot(scope, each) for each in found)), Ledger.at(scope, first))
+
+
+class Base(NamedTuple):
+    """The records of a whole snapshot, in the order of writing."""
+
+    position: int
+    parts: list[Record]
+    record: list[Record]  # none or one
+
+
+class Saved:
+    """The fold of one physical partition's records."""
+
+    def __init__(self, owner: Owner) -> None:
+        self.updates = 0
+        self._path = f"{id_to_text(owner[0])}/{owner[1]}"
+        self._record: bytes | None = None
+        self._parts = Parts()
+        self._counters: bytes | None = None
+        self._deltas: dict[int, bytes] = {}  # by slot; empty for one that a base has outdated
+        self._chain: list[bytes] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._record or self._parts or self._counters or self._deltas)
 
     def apply(self, key: bytes, value: bytes | None) -> None:
         """Raises `ValueError` for a malformed key."""
-        position, token, index, count = key.decode().split("/")[3:]
-        identity, number = (int(position), token, int(count)), int(index)
-        if not 0 <= number < identity[2]:
-            raise ValueError("no such part")
-        if value:
-            self._sets.setdefault(identity, {})[number] = key, value
-        elif (parts := self._sets.get(identity, {})).pop(number, None) and not parts:
-            del self._sets[identity]
+        self.updates, self._chain = self.updates + 1, None
+        match key.decode().split("/"):
+            case ["counters", _, _]:
+                self._counters = value
+            case ["snapshot-delta", _, _, slot] if value:
+                self._deltas[int(slot)] = value
+            case ["snapshot-delta", _, _, slot]:
+                self._deltas.pop(int(slot), None)
+            case ["snapshot", _, _]:
+                self._record = value
+                self._drop_outdated()
+            case ["snapshot-part", *_]:
+                self._parts.apply(key, value)
+                self._drop_outdated()
 
     @property
     def position(self) -> int:
-        """Of the latest snapshot that has all its parts, or -1."""
-        return max(self._complete(), default=(-1,))[0]
+        """How far the counters are saved, or -1."""
+        return max(snapshot_position(self._record), snapshot_position(self._counters), self._parts.position)
 
-    def latest(self) -> bytes | None:
-        if complete := self._complete():
-            return b"".join(value for _, (_, value) in sorted(self._sets[max(complete)].items()))
-        return None
+    @property
+    def base_position(self) -> int:
+        return max(snapshot_position(self._record), self._parts.position)
 
-    def tombstones(self, up_to: float = float("inf")) -> list[Record]:
-        outdated = (parts for (position, _, _), parts in self._sets.items() if position <= up_to)
-        return [(key, None) for parts in outdated for key, _ in parts.values()]
+    @property
+    def whole_position(self) -> int:
+        """How far producers and transactions are saved too, or -1."""
+        return max(span_of(self.chain[-1]).stop if self.chain else -1, self.base_position)
 
-    def _complete(self) -> list[tuple[int, str, int]]:
-        return [identity for identity, parts in self._sets.items() if len(parts) == identity[2]]
+    @property
+    def base_bytes(self) -> int:
+        return self._parts.size or len(self._record or b"")
 
+    @property
+    def counters_bytes(self) -> int:
+        return len(self._counters or b"")
 
-def records_of(owner: Owner, snapshot: bytes) -> list[Record]:
-    if len(snapshot) <= RECORD_BYTES:
-        return [snapshot_record(*owner, snapshot)]
-    starts = range(0, len(snapshot), RECORD_BYTES)
-    identity = f"{snapshot_position(snapshot)}/{secrets.token_hex(4)}"
-    prefix = f"snapshot-part/{id_to_text(owner[0])}/{owner[1]}/{identity}"
-    parts: list[Record] = [
-        (f"{prefix}/{index}/{len(starts)}".encode(), snapshot[start : start + RECORD_BYTES])
-        for index, start in enumerate(starts)
-    ]
-    short = abridged(snapshot, RECORD_BYTES)
-    return [*parts, snapshot_record(*owner, short)] if len(short) <= _LARGEST_RECORD_BYTES else parts
+    @property
+    def size(self) -> int:
+        return self.base_bytes + self.counters_bytes + sum(map(len, self._deltas.values()))
+
+    @property
+    def chain(self) -> list[bytes]:
+        if self._chain is None:
+            self._chain, end = [], self._chain_start
+            while (
+                span := span_of(delta := self._deltas.get(len(self._chain), b""))
+            ) and span.start == end >= 0:
+                self._chain.append(delta)
+                end = span.stop
+        return self._chain
+
+    def snapshots(self) -> Snapshots:
+        return Snapshots([*filter(None, (self._parts.latest(), self._record))], self.chain, self._counters)
+
+    def counters_records(self, ledger: Ledger) -> list[Record]:
+        return [(self._key("counters"), encode_counters(ledger))] if ledger.position > self.position else []
+
+    def delta_record(self, ledger: Ledger) -> Record | None:
+        """None if it is time for a new base."""
+        chain = self.chain
+        end = span_of(chain[-1]).stop if chain else self._chain_start
+        is_long = len(chain) >= _SLOTS or sum(map(len, chain)) >= _CHAIN_PER_BASE * self.base_bytes
+        if is_long or not self._counters or snapshot_position(self._counters) != end or end != self.position:
+            return None
+        since = decode_snapshot(ledger.scope, self._counters)
+        delta = encode_delta(ledger, since) if since else None
+        return (
+            (self._key("snapshot-delta", len(chain)), delta) if delta and len(delta) <= RECORD_BYTES else None
+        )
+
+    def base(self, snapshot: bytes, *, for_first_release: bool) -> Base:
+        """It reads nothing that changes, so it may run in a thread."""
+        position, key = snapshot_position(snapshot), self._key("snapshot")
+        if len(snapshot) <= RECORD_BYTES:
+            return Base(position, [], [(key, snapshot)])
+        short = abridged(snapshot, RECORD_BYTES) if for_first_release else b""
+        record: list[Record] = [(key, short)] if 0 < len(short) <= _LARGEST_RECORD_BYTES else []
+        return Base(position, part_records(self._path, snapshot, RECORD_BYTES), record)
+
+    def outdated_by(self, base: Base) -> list[Record]:
+        """The tombstones that follow it."""
+        own = {key for key, _ in base.parts}
+        return [each for each in self._parts.tombstones(base.position) if each[0] not in own]
+
+    def tombstones(self, *, keep_record: bool = False) -> list[Record]:
+        keys = [self._key("counters")] if self._counters else []
+        keys += [self._key("snapshot-delta", slot) for slot in self._deltas]
+        keys += [self._key("snapshot")] if self._record and not keep_record else []
+        return [*((key, None) for key in keys), *self._parts.tombstones()]
+
+    @property
+    def _chain_start(self) -> int:
+        return self._parts.position if self._parts.position >= 0 else snapshot_position(self._record)
+
+    def _drop_outdated(self) -> None:
+        start = self._chain_start
+        self._deltas = {
+            slot: each if span_of(each).stop > start else b"" for slot, each in self._deltas.items()
+        }
+
+    def _key(self, kind: str, *more: int) -> bytes:
+        return "/".join([kind, self._path, *map(str, more)]).encode()

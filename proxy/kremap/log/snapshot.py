@@ -5,6 +5,7 @@
 The position is outside the compression, so that comparing it with a ledger's costs nothing.
 """
 
+from dataclasses import replace
 from struct import Struct
 from typing import Any
 
@@ -17,12 +18,25 @@ from kremap.log.producers import Producer
 
 FORMAT_VERSION = 1
 
+# What decoding raises for damaged bytes.
+DAMAGE = (cramjam.DecompressionError, ValueError, LookupError, TypeError, AttributeError)
+
 _HEAD = Struct(">Bq")
 _LAST_POSITION = 3  # in a producer's row
 
 
 def encode_snapshot(ledger: Ledger) -> bytes:
     """The whole ledger, however large. `log.saved` cuts it into records."""
+    return seal(ledger.position, draft(ledger))
+
+
+def encode_counters(ledger: Ledger) -> bytes:
+    """A snapshot without all that can grow with clients. No ledger can follow the log from it alone."""
+    return encode_snapshot(replace(ledger, producers={}, transactions={}))
+
+
+def draft(ledger: Ledger) -> bytes:
+    """The part of the work that needs the ledger to hold still."""
     fields = {
         "counters": ledger.counters,
         "leader_epoch": ledger.leader_epoch,
@@ -34,7 +48,11 @@ def encode_snapshot(ledger: Ledger) -> bytes:
         "floors": ledger.floors,
         "reset_at": ledger.reset_at,
     }
-    return _pack(ledger.position, fields | ({"skipped": ledger.skipped} if ledger.skipped else {}))
+    return bytes(msgpack.packb(fields | ({"skipped": ledger.skipped} if ledger.skipped else {})))
+
+
+def seal(position: int, drafted: bytes) -> bytes:
+    return _HEAD.pack(FORMAT_VERSION, position) + bytes(cramjam.zstd.compress(drafted, 1))
 
 
 def abridged(snapshot: bytes, max_bytes: int) -> bytes:
@@ -47,12 +65,8 @@ def abridged(snapshot: bytes, max_bytes: int) -> bytes:
         fields["producers"] = {
             each: producers[each] for each in (*in_transaction, *kept) if each in producers
         }
-        snapshot = _pack(position, fields)
+        snapshot = seal(position, msgpack.packb(fields))
     return snapshot
-
-
-def _pack(position: int, fields: dict[str, Any]) -> bytes:
-    return _HEAD.pack(FORMAT_VERSION, position) + bytes(cramjam.zstd.compress(msgpack.packb(fields), 1))
 
 
 def _unpack(snapshot: bytes) -> Any:
@@ -72,6 +86,7 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
         return Ledger(
             scope,
             position=_HEAD.unpack_from(snapshot)[1],
+            whole_since=_HEAD.unpack_from(snapshot)[1],
             counters=fields["counters"],
             leader_epoch=fields["leader_epoch"],
             producers={
@@ -82,5 +97,5 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
             reset_at=fields["reset_at"],
             skipped={lane: (first, end) for lane, (first, end) in fields.get("skipped", {}).items()},
         )
-    except (cramjam.DecompressionError, ValueError, LookupError, TypeError, AttributeError):
+    except DAMAGE:
         return None

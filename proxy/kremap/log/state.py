@@ -9,12 +9,11 @@ import secrets
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
-from kremap.log.fields import Int64, checked
+from kremap.log.fields import Int64, Record, checked
 from kremap.log.headroom import SizeLimit
-from kremap.log.levels import FIRST_LEVEL, Levels, Step, level_key
+from kremap.log.levels import FIRST_LEVEL, PACKED_STATE_LEVEL, Levels, Step, level_key
 from kremap.log.registration import Registration, id_from_text, id_to_text
-from kremap.log.saved import Owner, Parts, Record, records_of, snapshot_record
-from kremap.log.snapshot import snapshot_position
+from kremap.log.saved import KINDS, Owner, Saved
 
 T = TypeVar("T")
 
@@ -125,10 +124,9 @@ class State:
         self.heartbeats: dict[tuple[str, str], Heartbeat] = {}  # by routing group and replica
         self.limits: dict[UUID, int] = {}
         self.inherited_limits: dict[UUID, bool] = {}  # true where nobody set the limit on the topic
-        self.snapshots: dict[Owner, bytes] = {}
+        self.ledgers: dict[Owner, Saved] = {}
         self.cutovers: dict[UUID, list[int]] = {}
         self.ports: dict[int, dict[int, int]] = {}
-        self._parts: dict[Owner, Parts] = {}
         self._mapping_keys: dict[UUID, set[bytes]] = {}
 
     def apply(self, key: bytes, value: bytes | None) -> UUID | None:
@@ -150,12 +148,10 @@ class State:
                     limit = parse(_Limit, value)
                     _store(self.limits, id_from_text(topic_id), limit and limit.max_message_bytes)
                     _store(self.inherited_limits, id_from_text(topic_id), limit and limit.inherited)
-                case ["snapshot", topic_id, partition]:
-                    _store(self.snapshots, (id_from_text(topic_id), int(partition)), value)
-                case ["snapshot-part", topic_id, partition, *_]:
+                case [kind, topic_id, partition, *_] if kind in KINDS:
                     owner = id_from_text(topic_id), int(partition)
-                    (parts := self._parts.get(owner, Parts())).apply(key, value)
-                    _store(self._parts, owner, parts)
+                    (saved := self.saved(owner)).apply(key, value)
+                    _store(self.ledgers, owner, saved)
                 case ["cutover", topic_id]:
                     cutover = parse(_Cutover, value)
                     _store(self.cutovers, id_from_text(topic_id), cutover and cutover.ends)
@@ -169,29 +165,27 @@ class State:
     def size_limit(self, topic_id: UUID, on_broker: int, default: int | None = None) -> SizeLimit:
         return SizeLimit(on_broker, self.limits.get(topic_id), topic_id in self.inherited_limits, default)
 
-    def snapshots_of(self, owner: Owner) -> list[bytes]:
-        """Those that a ledger can start from, the better one first."""
-        found = self._parts.get(owner, Parts()).latest(), self.snapshots.get(owner)
-        return [snapshot for snapshot in found if snapshot]
+    @property
+    def is_packed(self) -> bool:
+        """Whether commits may be packed, and ledgers saved as changes."""
+        return self.levels.active >= PACKED_STATE_LEVEL
 
-    def saved_position(self, owner: Owner) -> int:
-        """How far a physical partition's counters are saved, or -1."""
-        return max(snapshot_position(self.snapshots.get(owner)), self._parts.get(owner, Parts()).position)
+    def saved(self, owner: Owner) -> Saved:
+        return self.ledgers.get(owner) or Saved(owner)
 
     def snapshot_records(self, owner: Owner, snapshot: bytes, *, voids_later: bool = False) -> list[Record]:
-        """The records that save a snapshot, in order. After a truncation, later snapshots are void."""
-        up_to = float("inf") if voids_later else snapshot_position(snapshot)
-        return [*records_of(owner, snapshot), *self._parts.get(owner, Parts()).tombstones(up_to)]
+        """The records that save a whole snapshot, in order. After a truncation, all before it is void."""
+        saved = self.saved(owner)
+        base = saved.base(snapshot, for_first_release=not self.is_packed)
+        outdated = saved.tombstones(keep_record=bool(base.record)) if voids_later else saved.outdated_by(base)
+        return [*base.parts, *base.record, *outdated]
 
     def tombstones(self, topic_id: UUID) -> list[Record]:
         """The records that forget a deleted topic."""
-        keys = [snapshot_record(*owner, None)[0] for owner in self.snapshots if owner[0] == topic_id]
-        keys += [cutover_record(topic_id, [])[0]] if topic_id in self.cutovers else []
+        keys = [cutover_record(topic_id, [])[0]] if topic_id in self.cutovers else []
         keys += [limit_record(topic_id, 0)[0], *self._mapping_keys.get(topic_id, ())]
-        parts = [
-            each for owner in self._parts if owner[0] == topic_id for each in self._parts[owner].tombstones()
-        ]
-        return [*parts, *((key, None) for key in keys)]
+        ledgers = (saved for owner, saved in self.ledgers.items() if owner[0] == topic_id)
+        return [*(each for saved in ledgers for each in saved.tombstones()), *((key, None) for key in keys)]
 
     def _apply_announcement(self, level: int, value: bytes | None) -> None:
         self.levels.announced[level] = 0  # it counts even if its value can't be read

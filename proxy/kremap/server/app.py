@@ -14,6 +14,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from kremap.backend import Backend
 from kremap.config import Config
 from kremap.config.identity import security_warnings
+from kremap.log.levels import HIGHEST_LEVEL
 from kremap.server.collector import StateCollector
 from kremap.server.http import HttpConnection, Page
 from kremap.server.listener import Listener
@@ -86,6 +87,7 @@ class Proxy:
     async def _start(self) -> None:
         await self._backend.start_serving()
         await self._listener.start()
+        self._backend.store.on_levels.append(self._level_changed)
         await self._backend.replicas.send_heartbeat()
         gc.freeze()  # what has been imported and built so far is never garbage
         gc.set_threshold(_YOUNG_OBJECTS)
@@ -103,6 +105,12 @@ class Proxy:
         for warning in security_warnings(self._config):
             log.warning(warning)
 
+    def _level_changed(self) -> None:
+        if fault := self._backend.store.level_fault:
+            log.error("closing all connections", cause=fault)
+            for connection in self._listener.connections:
+                connection.abort()
+
     async def _drain(self) -> None:
         self._phase = "draining"
         log.info("draining", connections=len(self._listener.connections))
@@ -119,11 +127,15 @@ class Proxy:
 
     @property
     def _readiness_word(self) -> str:
+        if self._backend.store.level_fault:
+            return "too old"
         return (
             "out of touch" if self._phase == "serving" and not self._backend.store.in_touch else self._phase
         )
 
     def _readiness(self) -> Page:
+        if fault := self._backend.store.level_fault:
+            return Page(503, f"{self._readiness_word}: {fault}\n".encode())
         return Page(200 if self._readiness_word == "serving" else 503, f"{self._readiness_word}\n".encode())
 
     def _status(self) -> Page:
@@ -144,6 +156,8 @@ class Proxy:
         status = {
             "version": version("kremap"),
             "state": self._readiness_word,
+            "format_level": self._backend.store.state.levels.active,
+            "highest_format_level": HIGHEST_LEVEL,
             "compiled": walk.COMPILED,
             "mappings": [topic.registration.to_fields() for topic in catalog.remapped],
             "refused": refused,

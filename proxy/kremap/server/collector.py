@@ -39,6 +39,10 @@ class StateCollector(Collector):
         yield _gauge(
             "healthy_replicas", "In this replica's routing group.", {(): len(backend.replicas.healthy())}
         )
+        yield _gauge("format_level", "Of the state topic.", {(): backend.store.state.levels.active})
+        yield _gauge(
+            "remembered_bytes", "What producers' state and snapshots hold.", {(): backend.cache.remembered}
+        )
         yield _gauge("cache_bytes", "What the cache holds.", {(): backend.cache.size})
         yield _gauge(
             "free_broker_ports", "Ports left for further brokers.", {(): self._listener.addresses.free_ports}

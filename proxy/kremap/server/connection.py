@@ -121,6 +121,8 @@ class ClientConnection(Channel):
             await self.linger()
         except _EXPECTED_FAULTS as error:
             self._log_closing(error, self._request)
+            if self._answering:  # a broker would have written these before it read the bad request
+                await asyncio.wait([self._answering])
 
     def _release(self) -> None:
         self.close()
@@ -168,7 +170,9 @@ class ClientConnection(Channel):
         client.upstream.on_close = self.drain if self.login.exchange or not self.login.is_done else self.abort
         handle = self._handles.get((request.api, request.version)) or self._find_handle(client, request)
         if not client.backend.store.in_touch:
-            raise Unreachable("the proxy has lost touch with its state topic")
+            raise Unreachable(
+                client.backend.store.level_fault or "the proxy has lost touch with its state topic"
+            )
         taken, client.upstream.client_id = _Taken(request, size, now()), request.client_id
         metrics.requests.values[request.api.label] += 1
         if self._logs_requests:
@@ -209,6 +213,8 @@ class ClientConnection(Channel):
             self._respond(taken, result)
         except Exception as error:
             self._log_closing(error, taken.request)
+            if previous:
+                await asyncio.wait([previous])
             self.abort()
             raise asyncio.CancelledError from error
 

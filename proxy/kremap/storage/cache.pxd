@@ -8,6 +8,7 @@ cdef long long _BYTES_PER_WATCHER, _MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES, _MIN_RESP
 @cython.final
 cdef class Cache:
     cdef readonly long long max_bytes, size, buffered, yielded
+    cdef public long long remembered
     cdef public long long loading, partitions, watchers
     cdef long long _max_buffered
     cdef dict _reservations

@@ -25,6 +25,7 @@ class Cache:
         self.size = 0
         self.buffered = 0  # requests that are unanswered, and responses that are unsent
         self.loading = 0  # what fetches hold while they wait for blocks
+        self.remembered = 0  # what the ledgers know of producers
         self.yielded = 0  # of the budget, to memory that nothing here counts
         self.partitions = 0  # in use
         self.watchers = 0  # lanes that a client is fetching, over all clients
@@ -94,7 +95,7 @@ class Cache:
 
     def _room(self) -> int:
         others = min(self.buffered + self.loading + self.watchers * _BYTES_PER_WATCHER, self.max_bytes // 2)
-        return max(self.max_bytes - others - self.yielded, self.max_bytes // 4)
+        return max(self.max_bytes - others - self.remembered - self.yielded, self.max_bytes // 4)
 
     def _evict(self) -> None:
         while self.size > self._room():

@@ -16,6 +16,7 @@ from kremap.log.registration import Registration
 from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
+from kremap.storage.saving import Save
 from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.connection import Connection
 from kremap.wire.batch import Stamp
@@ -88,6 +89,10 @@ class LaneLog(Protocol):
     def lag(self) -> int | None:
         """The physical records that are still to be counted, or None if it is not following the log."""
 
+    @property
+    def remembered_bytes(self) -> int:
+        """What it holds of producers and their transactions."""
+
     def use(self) -> None:
         """Starts to follow the log, or keeps it from being released as idle."""
 
@@ -103,8 +108,11 @@ class LaneLog(Protocol):
 
     def update(self, registration: Registration) -> None: ...
 
-    def snapshot(self, saved_position: int, *, stopping: bool) -> bytes | None:
-        """Called each second. Returns a snapshot if one is due, and releases the log if it is idle."""
+    def tend(self, producer_expiry_seconds: float, *, stopping: bool) -> bool:
+        """Called each second, to prune the log and to release it if it is idle. Whether a save is due."""
+
+    def plan_save(self, *, stopping: bool, may_draft: bool) -> Save | None:
+        """Right after a barrier on the state topic."""
 
     def known_ends(self) -> Counters:
         """Each lane's end as last known, without reading the log."""

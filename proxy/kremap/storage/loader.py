@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from kremap.log.ledger import Halt, Ledger
-from kremap.log.snapshot import snapshot_position
+from kremap.log.snapshot import draft
 from kremap.mapping import PhysicalOffset
+from kremap.storage.bases import save_base
 from kremap.storage.recovery import NotRecoverable, skip_deleted
 from kremap.storage.scan import Scanner
 from kremap.storage.services import Services
@@ -13,7 +14,7 @@ from kremap.telemetry.logs import log
 from kremap.upstream.cluster import TopicGone
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import CLUSTER_FAULTS, now
-from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
 
 _RELOAD_SECONDS = 0.1  # so that a fault that only the tailer meets is no busy loop
 _RETRY_SECONDS = 1
@@ -30,7 +31,7 @@ class Loader:
         self._owner = scanner.place.topic_id, scanner.place.partition
         self._needs_writer = False  # only a reset is missing, and the proxy may not write it
 
-    async def load(self, unsaved: bytes | None) -> tuple[Ledger, PhysicalOffset]:
+    async def load(self, unsaved: Ledger | None) -> tuple[Ledger, PhysicalOffset]:
         """The ledger and the log start. Raises `TopicGone`.
 
         No halt is final. Its cause may have been a bit that flipped in transit, or a deposed leader's answer.
@@ -39,8 +40,8 @@ class Loader:
         await asyncio.sleep(_RELOAD_SECONDS if unsaved else 0)
         while True:
             try:
-                if unsaved and snapshot_position(unsaved) > self._store.state.saved_position(self._owner):
-                    await self._store.write(self._store.state.snapshot_records(self._owner, unsaved))
+                if unsaved:
+                    await self._save(unsaved)
                 unsaved = None
                 return await self._restore()
             except Halt as halt:
@@ -68,10 +69,20 @@ class Loader:
         self._needs_writer = False
         return True
 
+    async def _save(self, ledger: Ledger) -> None:
+        """A snapshot that the broker will never take must not keep the log from loading."""
+        try:
+            if ledger.position > max(self._store.state.saved(self._owner).whole_position, 0):
+                await save_base(self._store, self._owner, ledger.position, draft(ledger))
+        except KafkaError as error:
+            if is_retriable(error.code):
+                raise
+            log.warning("can't save a ledger", topic=self._scanner.place.topic, cause=str(error))
+
     async def _restore(self) -> tuple[Ledger, PhysicalOffset]:
         while True:
             try:
-                return await self._scanner.restore(*self._store.state.snapshots_of(self._owner))
+                return await self._scanner.restore(self._store.state.saved(self._owner).snapshots())
             except Halt as halt:
                 if halt.reason != "uncounted" or not self._recovers:
                     raise
@@ -84,8 +95,12 @@ class Loader:
             self._needs_writer = False
             raise halt from None
         except KafkaError as error:
-            if error.code != ErrorCode.topic_authorization_failed:
+            if is_retriable(error.code):
                 raise
+            if error.code != ErrorCode.topic_authorization_failed:
+                raise Halt(
+                    halt.reason, f"{halt}; the broker refuses the record that skips them: {error}"
+                ) from None
             self._needs_writer = True
             raise Halt(halt.reason, f"{halt}; it goes on with the next write of a client") from None
         place = self._scanner.place
@@ -98,8 +113,8 @@ class Loader:
 
     async def _await_new_snapshot(self, seconds: float) -> None:
         """A repair writes one."""
-        tried, deadline = self._store.state.snapshots.get(self._owner), now() + seconds
-        while now() < deadline and self._store.state.snapshots.get(self._owner) is tried:
+        tried, deadline = self._store.state.saved(self._owner).updates, now() + seconds
+        while now() < deadline and self._store.state.saved(self._owner).updates == tried:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _report(self, halt: Halt) -> None:

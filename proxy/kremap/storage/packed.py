@@ -12,15 +12,13 @@ from kremap.log.entry import Counters
 from kremap.log.ledger import Aborted, Halt, Ledger, Placed, Reset, Scope
 from kremap.log.producers import Landed
 from kremap.log.registration import Registration
-from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
 from kremap.storage import packed_reads
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History
 from kremap.storage.lanes import Bounds
 from kremap.storage.loader import Loader
-from kremap.storage.recovery import last_counted
-from kremap.storage.saving import SaveSchedule
+from kremap.storage.saving import Save, Saver
 from kremap.storage.scan import Scanner
 from kremap.storage.services import Services
 from kremap.telemetry.logs import log
@@ -44,6 +42,8 @@ _NEXT: dict[State, tuple[State, ...]] = {
     "closed": (),
 }
 _IDLE_SECONDS = 60
+_LEAP_BYTES = 32 * 2**20
+_LOG_BYTES_PER_SAVED_BYTE = 10  # what costs as much to count as to load
 _NEW_LEADER_SECONDS = 120  # twice as long as librdkafka waits for the old one's answer
 _ZERO = VirtualOffset(0)
 
@@ -80,7 +80,7 @@ class PackedLog:
         self._scanner = Scanner(services.tailer.cluster, self.place, Scope(registration, index))
         self._loader = Loader(self._scanner, services, self._halted)
         self._loading: asyncio.Task[None] | None = None
-        self._schedule = SaveSchedule()
+        self._saver = Saver(self.place, services.store)
         self._progress = Progress()
         self._watchers: dict[VirtualPartition, tuple[Cursor, ...]] = {}
         self._lanes = registration.remapper().compression_ratio
@@ -88,6 +88,7 @@ class PackedLog:
         self._high_watermark = -1
         self._behind_until = -1  # a barrier timed out waiting for this position
         self._leader_epoch = 0
+        self._leapt_to = -1
 
     # Its life.
 
@@ -98,6 +99,10 @@ class PackedLog:
     @property
     def lag(self) -> int | None:
         return None if self._history is None else max(self._high_watermark - self.position, 0)
+
+    @property
+    def remembered_bytes(self) -> int:
+        return 0 if self._history is None else self._saver.remembered_bytes
 
     def use(self) -> None:
         self._last_used = now()
@@ -138,27 +143,27 @@ class PackedLog:
     def update(self, registration: Registration) -> None:
         self.appender.registration, self._lanes = registration, registration.remapper().compression_ratio
 
-    def snapshot(self, saved_position: int, *, stopping: bool) -> bytes | None:
+    def tend(self, producer_expiry_seconds: float, *, stopping: bool) -> bool:
+        if self._history is None:
+            return False
+        ledger, is_busy = self._history.ledger, self.appender.has_batches_in_flight or self.lag
+        if self._is_idle() and not is_busy and ledger.position <= max(self._saver.saved.whole_position, 0):
+            self._enter("unused")
+            return False
+        self._saver.prune(ledger, producer_expiry_seconds)
+        return self._saver.is_due(ledger, is_urgent=stopping or self._must_be_saved())
+
+    def plan_save(self, *, stopping: bool, may_draft: bool) -> Save | None:
         if self._history is None:
             return None
-        is_idle = now() - self._last_used > _IDLE_SECONDS and not self._watchers
-        # Once retention has passed the saved position, this ledger may be all that knows the counters.
-        is_urgent = stopping or is_idle or saved_position < self.appender.log_start
-        ledger = self._history.ledger
-        if (
-            is_idle
-            and ledger.position <= saved_position
-            and not (self.appender.has_batches_in_flight or self.lag)
-        ):
-            self._enter("unused")
-        return self._schedule.snapshot_if_due(ledger, saved_position, is_urgent)
+        is_urgent = stopping or self._must_be_saved()
+        return self._saver.plan(self._history.ledger, is_urgent=is_urgent, may_draft=may_draft)
 
     def known_ends(self) -> Counters:
         if self._history is not None:
             return self._history.ledger.counters
         with suppress(Halt):
-            saved = self._services.store.state.snapshots_of(self.place[1:])
-            return last_counted(self._scanner.scope, saved[-1:]).counters
+            return self._saver.saved.snapshots().last_counted(self._scanner.scope).counters
         return {}
 
     def close(self) -> None:
@@ -259,14 +264,19 @@ class PackedLog:
     def receive(self, fetched: Fetched) -> None:
         self._high_watermark = fetched.high_watermark
         self.note_log_start(fetched.log_start)
+        began_at, size = self.position, 0
         try:
             for records in fetched.records:
+                size += len(records)
                 for batch in split_batches(records):
                     self._apply(batch)
         except Halt as halt:  # the loader reads the batch again, and halts only if it is still bad
             log.warning("can't count a batch; reading it again", topic=self.place.topic, cause=str(halt))
             self.lost_place()
         self._progress.advance(self.position)
+        self._saver.folded_bytes += size
+        if began_at < self.position < self._high_watermark and not self.appender.has_batches_in_flight:
+            self._leap(size / (self.position - began_at))
 
     def interrupted(self) -> None:
         self.generation += 1
@@ -274,7 +284,7 @@ class PackedLog:
 
     def lost_place(self) -> None:
         """What was counted is saved first, so that every replica, and a repair, finds the same fault."""
-        self._start_loading(encode_snapshot(self._loaded().ledger))
+        self._start_loading(self._loaded().ledger)
 
     def topic_gone(self) -> None:
         self._on_gone()
@@ -299,6 +309,21 @@ class PackedLog:
                 self._take(ledger)
         if oldest_transaction is not None and oldest_transaction not in ledger.transactions:
             self._wake_all()
+
+    def _leap(self, bytes_per_record: float) -> None:
+        """A ledger that lags far behind what another replica has saved is loaded anew, once for each save."""
+        saved = self._saver.saved
+        behind = (saved.whole_position - max(self.position, self._leapt_to)) * bytes_per_record
+        if behind > _LEAP_BYTES and behind > _LOG_BYTES_PER_SAVED_BYTE * saved.size:
+            self._leapt_to = saved.whole_position
+            self._start_loading(None)
+
+    def _is_idle(self) -> bool:
+        return now() - self._last_used > _IDLE_SECONDS and not self._watchers
+
+    def _must_be_saved(self) -> bool:
+        """Once retention has passed what is saved, this ledger may be all that knows."""
+        return self._is_idle() or max(self._saver.saved.whole_position, 0) < self.appender.log_start
 
     def _announce(self, placed: Placed) -> None:
         traffic = self.written[placed.lane]
@@ -359,11 +384,11 @@ class PackedLog:
         self._history = None if ledger is None else History(ledger, self._scanner, self._services.cache)
         self.appender.ledger, self.appender.at_log_start = ledger, {}
 
-    def _start_loading(self, unsaved: bytes | None) -> None:
+    def _start_loading(self, unsaved: Ledger | None) -> None:
         self._enter("loading")
         self._loading = spawn(self._load(unsaved))
 
-    async def _load(self, unsaved: bytes | None) -> None:
+    async def _load(self, unsaved: Ledger | None) -> None:
         try:
             ledger, self.appender.log_start = await self._loader.load(unsaved)
         except TopicGone:

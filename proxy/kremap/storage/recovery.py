@@ -10,16 +10,15 @@ from itertools import count
 from time import time
 
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint, waypoint_entry
-from kremap.log.ledger import Ledger, Passed, Placed, Reset, Scope
+from kremap.log.ledger import Ledger, Passed, Placed, Reset
 from kremap.log.registration import Registration
-from kremap.log.snapshot import decode_snapshot
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.storage.scan import Scanner
 from kremap.storage.services import SnapshotStore
 from kremap.upstream import requests
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
-from kremap.wire.batch import NewRecord, Stamp, build_batch
+from kremap.wire.batch import NewRecord, Stamp, build_gzipped_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.validation import MAX_RECORDS
 
@@ -31,14 +30,6 @@ _MAX_SEQUENCE = 1000
 
 class NotRecoverable(Exception):
     """Records are left, or the last counters are in doubt."""
-
-
-def last_counted(scope: Scope, snapshots: list[bytes]) -> Ledger:
-    """The latest snapshot that can be read, or else the start of the log."""
-    first = scope.known_checkpoint(PhysicalOffset(scope.adopted_at))
-    assert first
-    saved = filter(None, [decode_snapshot(scope, snapshot) for snapshot in snapshots])
-    return max(saved, key=lambda ledger: ledger.position, default=Ledger.at(scope, first))
 
 
 def most_offsets_taken(counted: Ledger, log_start: int) -> int:
@@ -60,10 +51,10 @@ async def _plan(scanner: Scanner, store: SnapshotStore) -> tuple[NewRecord, int,
     """The reset, the position that it counts from, and the log start. None if no reset is needed any more."""
     place, scope = scanner.place, scanner.scope
     snapshots, registration = (
-        store.state.snapshots_of(place[1:]),
+        store.state.saved(place[1:]).snapshots(),
         store.state.registrations.get(place.topic_id),
     )
-    counted = last_counted(scope, snapshots)
+    counted = snapshots.last_counted(scope)
     # A migration's skips have no bound, so only a snapshot can vouch for them.
     if registration is None or (
         counted.position == scope.adopted_at and (snapshots or registration.source_id)
@@ -104,7 +95,7 @@ async def _write_once(
     """
     cluster, place, not_after = scanner.cluster, scanner.place, now() + _FRESH_SECONDS
     for sequence in count():
-        batch = build_batch([reset], Stamp(_FIRST_PRODUCER_ID + counted_to, 0, sequence))
+        batch = [build_gzipped_batch([reset], Stamp(_FIRST_PRODUCER_ID + counted_to, 0, sequence))]
         try:
             if writer is None:
                 offset = await requests.write(cluster, place, batch, not_after=not_after)

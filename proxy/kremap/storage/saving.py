@@ -1,41 +1,116 @@
-"""When a ledger is saved, and which producers it forgets first."""
+"""When one log's ledger is saved and pruned, and in which form."""
 
 from collections import deque
+from math import inf
+from typing import NamedTuple
 
+from kremap.log.fields import Record
+from kremap.log.forgetting import MAX_PAIRS, MAX_PRODUCERS, prune
 from kremap.log.ledger import Ledger
-from kremap.log.snapshot import encode_snapshot
+from kremap.log.saved import Saved
+from kremap.log.snapshot import draft
+from kremap.storage.services import SnapshotStore
+from kremap.telemetry import metrics
+from kremap.telemetry.logs import log
+from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.tasks import now
-
-MAX_PRODUCERS = 2000  # per physical partition
 
 _BUSY_SECONDS = 10
 _QUIET_SECONDS = 2
-_LONGEST_SECONDS = 60
-_BYTES_PER_SECOND = 128 * 1024  # so a large snapshot is saved less often
-_PRODUCER_IDLE_HOURS = 24
+_LONGEST_SECONDS = 60  # between bases
+_DRAFT_BYTES_PER_SECOND = 256 * 1024  # so a large base is saved less often
+_OVERHEAD_BYTES = 300  # of a save, beside its counters
+_DATA_PER_SAVE = 4  # a log that has grown by less than so many saves can wait as a busy one does
+_MARK_SECONDS = 600
+_WARNING_SECONDS = 60
 
 
-class SaveSchedule:
-    def __init__(self) -> None:
-        self._position = -1  # at the last look
-        self._saved_at = float("-inf")
-        self._size = 0
-        self._hourly: deque[tuple[float, int]] = deque(maxlen=_PRODUCER_IDLE_HOURS + 1)
+class Save(NamedTuple):
+    position: int
+    records: list[Record]  # small, and each of use by itself
+    draft: bytes | None  # of a new base
 
-    def snapshot_if_due(self, ledger: Ledger, saved_position: int, is_urgent: bool) -> bytes | None:
-        """One is due soon after the log has gone quiet, and now and then while it is busy."""
-        pause = _QUIET_SECONDS if ledger.position == self._position else _BUSY_SECONDS
-        pause = max(pause, min(self._size // _BYTES_PER_SECOND, _LONGEST_SECONDS))
-        self._position = ledger.position
-        if ledger.position <= saved_position or not (is_urgent or now() - self._saved_at > pause):
+
+class Saver:
+    """Pauses count from any replica's last save, so that more replicas don't write more."""
+
+    def __init__(self, place: TopicPartition, store: SnapshotStore) -> None:
+        self.folded_bytes = 0  # since the last save
+        self.remembered_bytes = 0  # of producers and transactions, at the last pruning
+        self._place = place
+        self._store = store
+        self._position = -1  # the ledger's, at the last look
+        self._saved_to, self._saved_at = -1, -inf
+        self._base_to, self._base_at = -1, -inf
+        self._draft_bytes = 0
+        self._pruned_to, self._pruned_at = -1, -inf
+        self._warned_at = -inf
+        self._marks: deque[tuple[float, int]] = deque()  # when the ledger was where
+        self._idle_before = 0
+
+    @property
+    def saved(self) -> Saved:
+        return self._store.state.saved(self._place[1:])
+
+    def is_due(self, ledger: Ledger, *, is_urgent: bool) -> bool:
+        """Soon after the log has gone quiet, and now and then while it is busy."""
+        saved, is_quiet, self._position = self.saved, ledger.position == self._position, ledger.position
+        self._note_others(saved)
+        if ledger.position <= max(saved.whole_position, 0):
+            return False
+        is_worth_it = self.folded_bytes >= _DATA_PER_SAVE * (saved.counters_bytes + _OVERHEAD_BYTES)
+        pause = (
+            _QUIET_SECONDS if is_quiet and (is_worth_it or not self._store.state.is_packed) else _BUSY_SECONDS
+        )
+        return is_urgent or now() - self._saved_at > pause
+
+    def plan(self, ledger: Ledger, *, is_urgent: bool, may_draft: bool) -> Save | None:
+        """Right after a barrier on the state topic. A ledger that lags what is saved must not replace it."""
+        saved, records = self.saved, []
+        if ledger.position <= saved.whole_position or ledger.position < saved.position:
             return None
-        self._prune(ledger)
-        snapshot = encode_snapshot(ledger)
-        self._saved_at, self._size = now(), len(snapshot)
-        return snapshot
+        if self._store.state.is_packed:
+            records = saved.counters_records(ledger)
+            if delta := saved.delta_record(ledger):
+                return self._noted(Save(ledger.position, [*records, delta], None))
+        pause = min(self._draft_bytes // _DRAFT_BYTES_PER_SECOND, _LONGEST_SECONDS)
+        if may_draft and (now() - self._base_at >= pause or (is_urgent and ledger.position > self._base_to)):
+            drafted = draft(ledger)
+            self._base_to, self._base_at, self._draft_bytes = ledger.position, now(), len(drafted)
+            return self._noted(Save(ledger.position, records, drafted))
+        return self._noted(Save(ledger.position, records, None)) if records else None
 
-    def _prune(self, ledger: Ledger) -> None:
-        if not self._hourly or now() - self._hourly[-1][0] > 3600:
-            self._hourly.append((now(), ledger.position))
-        a_day_ago = self._hourly[0][1] if len(self._hourly) > _PRODUCER_IDLE_HOURS else 0
-        ledger.prune(before=a_day_ago, keep=MAX_PRODUCERS)
+    def prune(self, ledger: Ledger, expiry_seconds: float) -> None:
+        """A producer's idle time is measured by this process, so that no two clocks are compared."""
+        if not self._marks or now() - self._marks[-1][0] > _MARK_SECONDS:
+            self._marks.append((now(), ledger.position))
+        while now() - self._marks[0][0] > expiry_seconds + _MARK_SECONDS:
+            self._idle_before, self._pruned_to = self._marks.popleft()[1], -1
+        is_unchanged = ledger.position == self._pruned_to
+        if self.remembered_bytes and (is_unchanged or now() - self._pruned_at < _BUSY_SECONDS):
+            return
+        self._pruned_to, self._pruned_at = ledger.position, now()
+        over_limit, self.remembered_bytes = prune(ledger, idle_before=self._idle_before)
+        metrics.forgotten_producers.value += over_limit
+        if over_limit and now() - self._warned_at > _WARNING_SECONDS:
+            self._warned_at = now()
+            log.warning(
+                "forgetting the idlest producers of a partition; a retry of theirs could be written twice",
+                topic=self._place.topic,
+                physical_partition=self._place.partition,
+                forgotten=over_limit,
+                limit=f"{MAX_PRODUCERS} producers, or {MAX_PAIRS} pairs of a producer and a lane",
+            )
+
+    def _noted(self, save: Save) -> Save:
+        self._saved_to, self._saved_at, self.folded_bytes = save.position, now(), 0
+        return save
+
+    def _note_others(self, saved: Saved) -> None:
+        """What was saved before the first look has no known age."""
+        if saved.position > self._saved_to:
+            self._saved_at = now() if self._saved_to >= 0 else -inf
+            self._saved_to, self.folded_bytes = saved.position, 0
+        if saved.base_position > self._base_to:
+            self._base_at = now() if self._base_to >= 0 else -inf
+            self._base_to = saved.base_position

@@ -1,10 +1,11 @@
 """Reads of a physical partition away from its tail, which find out what the counters were."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.ledger import Event, Halt, Ledger, Passed, Placed, Reset, Scope
-from kremap.log.snapshot import decode_snapshot
+from kremap.log.saved import Snapshots
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
@@ -44,28 +45,46 @@ class Scanner:
                     ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet"
                 )
 
-    async def restore(self, *snapshots: bytes | None) -> tuple[Ledger, PhysicalOffset]:
+    async def restore(self, saved: Snapshots) -> tuple[Ledger, PhysicalOffset]:
         """A ledger that can follow the log, from the first snapshot that fits it; and the log start."""
         log_start = await requests.offset(self.cluster, self.place, requests.EARLIEST)
         end = await requests.offset(self.cluster, self.place, requests.LATEST)
-        counted, truncated_at = 0, None
-        for ledger in filter(None, (decode_snapshot(self.scope, each) for each in snapshots if each)):
-            counted = max(counted, ledger.position)
+        counted, ledgers, truncated_at = saved.counted(self.scope), saved.ledgers(self.scope), None
+        counted_to = counted.position if counted else 0
+        if counted and counted_to >= log_start and not await self._fits(counted, end):
+            raise _truncated(counted_to)
+        while ledger := await asyncio.to_thread(next, ledgers, None):
+            counted_to = max(counted_to, ledger.position)
             if ledger.position >= log_start:
-                if ledger.position <= end and await self._follows_on(ledger):
+                if await self._fits(ledger, end):
                     return ledger, log_start
                 truncated_at = ledger.position
         if truncated_at is not None:
-            raise Halt("truncated", f"the log lost counted records before offset {truncated_at}")
-        start = await self.count_back(max(log_start, PhysicalOffset(self.scope.adopted_at)), end)
-        if start is None:
-            raise Halt(
-                "uncounted", f"offsets {counted} to {log_start - 1} were deleted before they were counted"
+            raise _truncated(truncated_at)
+        first = max(log_start, PhysicalOffset(self.scope.adopted_at))
+        known = counted if counted and counted.position >= first else None
+        if recounted := await self._recount(first, end, known):
+            return recounted, log_start
+        raise Halt(
+            "uncounted", f"offsets {counted_to} to {log_start - 1} were deleted before they were counted"
+        )
+
+    async def _recount(self, first: PhysicalOffset, end: int, known: Ledger | None) -> Ledger | None:
+        """A ledger at the start of the log, which then learns its producers and transactions from there."""
+        if known is None:
+            start = await self.count_back(first, end)
+        else:
+            start = await self.count_back(
+                first, known.position, known=known.checkpoint(), reset_at=known.reset_at
             )
+        if start is None:
+            return None
         ledger = Ledger.at(self.scope, start)
-        if start.position > self.scope.adopted_at:
+        if known and known.reset_at < first:
+            ledger.reset_at, ledger.skipped = known.reset_at, known.skipped
+        elif start.position > self.scope.adopted_at:
             ledger.skipped = await self._skipped_at(start.position, end)
-        return ledger, log_start
+        return ledger
 
     async def _skipped_at(
         self, position: PhysicalOffset, end: int
@@ -77,8 +96,10 @@ class Scanner:
                 break
         return ahead.skipped
 
-    async def _follows_on(self, ledger: Ledger) -> bool:
+    async def _fits(self, ledger: Ledger, end: int) -> bool:
         """Whether the log is the one that the ledger counted. Raises `Halt` if the next batch is bad."""
+        if ledger.position > end:
+            return False
         fetched = await requests.read(
             self.cluster, self.place, ledger.position, 1, last_epoch=ledger.leader_epoch
         )
@@ -118,3 +139,7 @@ class Scanner:
             if at < known.position:
                 counters[lane] = VirtualOffset(counters.get(lane, 0) - width)
         return Checkpoint(position, counters)
+
+
+def _truncated(position: int) -> Halt:
+    return Halt("truncated", f"the log lost counted records before offset {position}")

@@ -1,8 +1,5 @@
 """What the proxy asks of group and transaction coordinators in its own name."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
@@ -78,15 +75,3 @@ async def real_offsets(cluster: Cluster, group: str, topic: str) -> dict[int, Me
         return rows
 
     return await requests.retrying(cluster, [], attempt)
-
-
-async def commit_as_outsider(via: Connection, group: str, topic: str, offsets: Mapping[int, int]) -> Message:
-    """Commits to the real group without being a member, which only an empty group allows."""
-    rows: list[dict[str, Any]] = [
-        {"partition_index": index, "committed_offset": offset, "committed_metadata": ""}
-        for index, offset in offsets.items()
-    ]
-    request = {"group_id": group, "topics": [{"name": topic, "partitions": rows}]}
-    return await via.call(
-        Api.OFFSET_COMMIT, request, min(via.best_version(Api.OFFSET_COMMIT), _LAST_COMMIT_BY_NAME)
-    )

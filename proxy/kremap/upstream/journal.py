@@ -4,7 +4,7 @@ import asyncio
 from uuid import UUID
 
 from kremap.config.rules import is_compacted
-from kremap.log.saved import Record
+from kremap.log.fields import Record
 from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS
 from kremap.telemetry.logs import log
 from kremap.upstream import requests

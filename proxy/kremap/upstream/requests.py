@@ -6,8 +6,8 @@ from datetime import timedelta
 from time import time
 from typing import Any, TypeVar
 
+from kremap.log.fields import Record
 from kremap.log.headroom import MAX_MESSAGE_BYTES
-from kremap.log.saved import Record
 from kremap.mapping import PhysicalOffset
 from kremap.upstream.cluster import Cluster, Purpose, TopicGone, TopicPartition
 from kremap.upstream.connection import Connection, Unreachable

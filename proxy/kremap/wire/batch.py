@@ -1,5 +1,6 @@
 """Record batches of magic 2: reading, building, and the changes that a broker makes to one."""
 
+import gzip
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from struct import Struct
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from kremap.wire.compression import inflate
+from kremap.wire.compression import Codec, inflate
 from kremap.wire.primitives import INT64_MAX, Buffer, Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk import RawRecord, split_records
 
@@ -166,6 +167,15 @@ def build_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> list[
         crc = crc32c(part, crc)
     parts[0] = _UNCHECKED.pack(0, _CHECKED_AT - LENGTH_END + writer.size, -1, MAGIC, crc) + parts[0]
     return parts
+
+
+def build_gzipped_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> memoryview:
+    """For the rare batch that may be over a topic's limit unless it is compressed."""
+    plain = b"".join(build_batch(records, stamp))
+    batch = memoryview(plain[:HEADER_BYTES] + gzip.compress(plain[HEADER_BYTES:], mtime=0))
+    header = read_header(batch)
+    header.length, header.attributes = len(batch) - LENGTH_END, header.attributes | int(Codec.GZIP)
+    return _with_header(batch, header)
 
 
 def _put_record(writer: Writer, record: NewRecord, offset_delta: int, timestamp_delta: int) -> None:

@@ -6,13 +6,14 @@ from uuid import UUID
 
 from kio.index import load_request_schema, load_response_schema
 
-from kremap.wire import fetch, frames, messages, produce
+from kremap.wire import fetch, frames, messages, offsets, produce
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame
 from kremap.wire.schema import fields_of
 from tests.fuzz.harness.target import Target, pick, picking
 
 _APIS = list(Api)
+_COMMITS = [(api, version) for api in (Api.OFFSET_COMMIT, Api.TXN_OFFSET_COMMIT) for version in api.versions]
 _SIDES = ["request", "response"]
 _MAX_FRAME_BYTES = 10_000
 _EXAMPLES = {"string": "text", "bytes": b"data", "records": b"data", "uuid": UUID(int=1)}
@@ -110,7 +111,20 @@ def _message_seeds():
     return seeds + [seed[:-1] + unknown_tag for seed in seeds[::5]]
 
 
+def _parse_commit(data):
+    (api, version), body = pick(_COMMITS, data)
+    asked = offsets.decode_commit_request(api, version, body)
+    again = b"".join(offsets.encode_commit_request(api, version, asked))
+    assert offsets.decode_commit_request(api, version, again) == asked
+    offsets.decode_commit_response(api, version, body)
+
+
+def _commit_seeds():
+    return [picking(_COMMITS, kind) + _example_body(side, *kind) for kind in _COMMITS for side in _SIDES]
+
+
 TARGETS = {
+    "offset_commit": Target(_parse_commit, (BadFrame,), _commit_seeds),
     "frames": Target(_parse_frames, (BadFrame,), _frame_seeds),
     "produce": Target(
         partial(_parse_by_hand, Api.PRODUCE, produce), (BadFrame,), partial(_seeds_of, Api.PRODUCE)

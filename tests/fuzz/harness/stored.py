@@ -8,10 +8,12 @@ import cramjam
 import msgpack
 
 from kremap.log import commits, entry, state
+from kremap.log.commit_pages import Commits
+from kremap.log.deltas import apply_delta, encode_delta, span_of
 from kremap.log.entry import Checkpoint, Kind, UnknownFormat, Waypoint
 from kremap.log.ledger import Halt, Ledger, Placed, Scope
-from kremap.log.registration import Registration
-from kremap.log.saved import snapshot_record
+from kremap.log.registration import Registration, id_to_text
+from kremap.log.saved import KINDS
 from kremap.log.snapshot import decode_snapshot, encode_snapshot, snapshot_position
 from kremap.mapping import PartitionRemapper
 from kremap.wire import batch as batches
@@ -28,6 +30,10 @@ _SCOPES = [
 ]
 _WAYPOINT = entry.encode_waypoint(Waypoint(REGISTRATION, 0, Checkpoint(0, {0: 3, 2: 5})))
 _SNAPSHOT_HEAD_BYTES = 9
+_DELTA_HEAD_BYTES = 17
+_PAGE = commits.PageId("group", TOPIC_ID, 0)
+((_, _PACKED),) = commits.encode_packed({2: commits.Commit(5, "m", SOME_TIME), 4: None})
+_PACKED_HEAD = _PACKED[:9]
 
 
 def physical(*records, stamp=batches.ANONYMOUS):
@@ -141,26 +147,57 @@ def _state_seeds():
         state.heartbeat_record("group", "replica", state.Heartbeat("proxy:9092", "zone", SOME_TIME)),
         state.limit_record(TOPIC_ID, 2**20),
         state.ports_record(1, {1: 1}),
+        state.level_record(2, "announced", SOME_TIME),
     ]
     seeds = [seed for record in records for seed in _with_odd_json(*record)]
-    return [*seeds, joined(*snapshot_record(TOPIC_ID, 0, b"snapshot"))]
+    keys = [f"{kind}/{id_to_text(TOPIC_ID)}/0{more}" for kind in KINDS for more in ("", "/0", "/5/a/0/1")]
+    return [*seeds, *(joined(key.encode(), b"snapshot") for key in keys)]
 
 
 def _parse_commit(data):
     """A record means the same in a committed transaction as outside one."""
     key, value = parts_of(data, 2)
-    plain, transactional = commits.Commits(), commits.Commits()
+    plain, transactional = Commits(), Commits()
     plain.apply(key, value, 0)
     transactional.apply(key, value, 0, 7)
-    assert not transactional.groups
+    assert not any(_held(transactional))
     transactional.end_transaction(7, committed=True)
-    assert repr(transactional.groups) == repr(plain.groups)
-    for group in plain.groups.values():
-        assert [tuple(map(type, commit)) for commit in group.values()] == [(int, str, int)]
+    assert _held(transactional) == _held(plain)
+    for held in _held(plain):
+        assert all(tuple(map(type, commit)) == (int, str, int) for commit in held.values())
+
+
+def _held(fold):
+    return [group.in_topic(topic_id) for group in fold.groups.values() for topic_id in group.topic_ids]
+
+
+def _parse_packed_commits(data):
+    """The fuzzer writes the columns, which are compressed here."""
+    value = _PACKED_HEAD + bytes(cramjam.zstd.compress(data))
+    _parse_commit(joined(commits.encode_key(_PAGE, -1), value))
 
 
 def _commit_seeds():
-    return _with_odd_json(*commits.commit_record("group", (TOPIC_ID, 2), commits.Commit(5, "", SOME_TIME)))
+    single = commits.encode_key(_PAGE, 2), commits.encode_single(commits.Commit(5, "", SOME_TIME))
+    return [*_with_odd_json(*single), joined(commits.encode_key(_PAGE, -1), _PACKED)]
+
+
+def _packed_commit_seeds():
+    return [bytes(cramjam.zstd.decompress(_PACKED[len(_PACKED_HEAD) :]))]
+
+
+def _parse_delta(data):
+    head, body = data[:_DELTA_HEAD_BYTES], data[_DELTA_HEAD_BYTES:]
+    for delta in (data, head + bytes(cramjam.zstd.compress(body))):
+        ledger = _fold(_SCOPES[0], _example_log()[:1])
+        assert not apply_delta(ledger, delta) or ledger.position == span_of(delta).stop
+
+
+def _delta_seeds():
+    delta = encode_delta(*(_fold(_SCOPES[0], _example_log()[:count]) for count in (3, 1)))
+    head, body = delta[:_DELTA_HEAD_BYTES], delta[_DELTA_HEAD_BYTES:]
+    fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(body)), strict_map_key=False)
+    return [delta, *(head + msgpack.packb(each) for each in with_odd_values(fields))]
 
 
 TARGETS = {
@@ -168,5 +205,7 @@ TARGETS = {
     "ledger": Target(_parse_log, (Halt,), _log_seeds),
     "snapshot": Target(_parse_snapshot, (Halt,), _snapshot_seeds),
     "state": Target(_parse_state, (), _state_seeds),
-    "commits": Target(_parse_commit, (), _commit_seeds),
+    "delta": Target(_parse_delta, (), _delta_seeds),
+    "commits": Target(_parse_commit, (commits.Unreadable,), _commit_seeds),
+    "packed_commits": Target(_parse_packed_commits, (commits.Unreadable,), _packed_commit_seeds),
 }

@@ -35,6 +35,7 @@ class Backend:
         self.cache = Cache(config.cache.max_bytes)
         services = Services(self.tailer, self.store, self.cache, recovers=serves)
         storage = Storage(services)
+        self.store.on_saved.append(storage.note_saved)
         self.catalog = Catalog(config.mapping, self.store, storage, serves=serves)
         self.snapshotter = Snapshotter(storage, services)
         self.lag = Lag(self.catalog, self.offsets)

@@ -1,6 +1,7 @@
 """What is stored of ledgers and commits, at a company's size and when a write fails."""
 
 import signal
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from kremap.demo.local import LocalKafka
 from kremap.log.commits import OFFSETS_PARTITIONS
 from kremap.log.forgetting import MAX_PRODUCERS
 from kremap.log.ledger import Scope
+from kremap.log.registration import LONG_LEASE_SECONDS
 from kremap.wire.api import Api
 from tests.support.batches import batch
 from tests.support.proxies import Proxy, unique
@@ -115,6 +117,7 @@ def test_a_replica_that_thaws_leaps_to_what_another_has_saved(kafka, proxy, clie
         waiting.write(topic, 1, batch([b"first"]))
         frozen.process.send_signal(signal.SIGSTOP)
         try:
+            time.sleep(LONG_LEASE_SECONDS)  # as it would take to write more
             for _ in range(200):
                 client.write(topic, 0, batch([bytes(1_000_000)]))
             proxy.stop()

@@ -1,6 +1,7 @@
 """Packed commits mean what single ones would, whatever replicas, transactions and compaction do."""
 
 import random
+from math import inf
 from typing import NamedTuple
 from uuid import UUID
 
@@ -47,22 +48,29 @@ class Replica:
 
 class World:
     def __init__(self, seed):
-        self.draw, self.now, self.may_pack = random.Random(seed), 0, False
+        self.draw, self.now, self.packed_since = random.Random(seed), 0, inf
         self.history, self.log, self.times = [], {}, []  # compaction leaves only `log` shorter
         self.replicas, self.flights, self.open, self.ended = [Replica(), Replica()], [], [], {}
 
     def truth(self):
-        found = {}
-        for entry in self.history:
+        """A deletion of level 1 that meets a packed commit was in flight with it, and counts as earlier."""
+        single, packed = {}, {}
+        for position, entry in enumerate(self.history):
             if entry.says and (entry.transaction is None or self.ended.get(entry.transaction)):
-                found |= entry.says
+                if (number := commits.decode_key(entry.key)[1]) < 0:
+                    packed |= {lane: (position, commit) for lane, commit in entry.says.items()}
+                else:
+                    single[number] = (position, entry.says[number]) if entry.value else (-1, None)
+        found = {
+            lane: max(each.get(lane, (-2,)) for each in (single, packed))[1] for lane in {*single, *packed}
+        }
         return {lane: commit for lane, commit in found.items() if commit}
 
     def barrier(self, replica):
         fold_into(replica.fold, self.log, replica.position)
         replica.position = len(self.history)
         assert held_by(replica.fold) == self.truth()
-        return replica.fold.page(PAGE), Context(replica.position, self.now, self.may_pack)
+        return replica.fold.page(PAGE), Context(replica.position, self.now, self.packed_since)
 
     def append(self, entry):
         self.log[len(self.history)] = entry
@@ -139,7 +147,7 @@ class World:
         self.replicas[self.draw.randrange(2)] = Replica()
 
     def upgrade(self):
-        self.may_pack = True
+        self.packed_since = min(self.packed_since, self.now)
 
     def run(self):
         weights = {self.commit: 20, self.commit_in_transaction: 4, self.end_transaction: 4, self.land: 30}
@@ -180,6 +188,7 @@ def test_it_fails_if_a_restatement_ranks_where_it_lies(monkeypatch):
 def test_a_steady_group_uses_few_keys():
     world = World(1)
     world.upgrade()
+    world.now += 600
     world.replicas.pop()
     for _ in range(500):
         world.commit()

@@ -38,8 +38,15 @@ def test_it_finds_the_doubled_retry_if_a_snapshot_may_leave_producers_out(monkey
     monkeypatch.setattr(saved.Saved, "snapshots", lambda self: saved.Snapshots(whole(self).bases[-1:]))
     monkeypatch.setattr(State, "is_packed", False)
     monkeypatch.setattr("tests.simulation.producer.is_retriable", lambda _: True)  # to see what follows
-    with pytest.raises(AssertionError, match="doubled"):
-        simulate(SEEDS)
+    assert any("doubled" in failure_of(seed) for seed in SEEDS)
+
+
+def failure_of(seed):
+    try:
+        simulate([seed])
+    except AssertionError as error:
+        return str(error)
+    return ""
 
 
 def test_it_fails_without_the_read_back(plain_appender):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kremap.log import entry, snapshot
 from kremap.log.entry import Checkpoint
+from kremap.log.forgetting import prune
 from kremap.log.ledger import Aborted, Halt, Ledger, Passed, Placed, Reset, Scope
 from kremap.wire.batch import TRANSACTIONAL, NewRecord, Stamp, at_offset
 from tests.support.batches import altered, batch, records_in
@@ -165,7 +166,7 @@ def test_the_oldest_open_transaction_bounds_the_stable_counters_and_is_never_pru
     for producer, attributes in ((1, 0), (2, TRANSACTIONAL), (3, TRANSACTIONAL)):
         log.append(data_entry(3, ONE), stamp=Stamp(producer, 0, 0, attributes))
     log.feed(ledger)
-    ledger.prune(before=99, keep=0)
+    prune(ledger, idle_before=99)
     assert (ledger.stable_counters, list(ledger.producers)) == ({3: 1}, [2, 3])
     log.mark(2, 1, commit=False)
     assert log.feed(ledger) == [Aborted(2, 1, 3)]

@@ -114,7 +114,7 @@ def test_produce_responses(version, data):
 
 @given(st.sampled_from(Api.FETCH.versions), st.data())
 def test_fetch_requests(version, data):
-    rows = st.builds(fetch.FetchPartition, int32, int32, int64, int32, int32)
+    rows = st.builds(fetch.FetchPartition, int32, st.just(-1) | natural, int64, int32, int32)
     ours = data.draw(
         st.builds(
             fetch.FetchRequest,

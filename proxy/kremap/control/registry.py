@@ -9,6 +9,7 @@ from kremap.config.rules import STATE_TOPIC
 from kremap.log.fields import Record
 from kremap.log.levels import FIRST_LEVEL, HIGHEST_LEVEL, OUT_OF_TOUCH_SECONDS
 from kremap.log.registration import Registration
+from kremap.log.saved import Owner, owner_of
 from kremap.log.state import State, level_record, mapping_record
 from kremap.upstream import requests
 from kremap.upstream.journal import Journal, keyed_records
@@ -27,6 +28,7 @@ class StateStore(Journal):
         self.level_fault: str | None = None  # why this release must not serve
         self.on_mappings: list[Callable[[UUID], None]] = []
         self.on_ports: list[Callable[[], None]] = []
+        self.on_saved: list[Callable[[Owner], None]] = []
         self.on_levels: list[Callable[[], None]] = []
 
     @property
@@ -67,6 +69,9 @@ class StateStore(Journal):
         for _, key, value in keyed_records(batch, header):
             if topic_id := self.state.apply(key, value):
                 self._announce(topic_id)
+            elif owner := owner_of(key):
+                for saved_listener in self.on_saved:
+                    saved_listener(owner)
             elif key.startswith(b"ports/"):
                 for listener in self.on_ports:
                     listener()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
+from math import inf
 from time import time
 from uuid import UUID
 
@@ -26,6 +27,7 @@ class OffsetStore:
     def __init__(self, tailer: Tailer, store: StateStore) -> None:
         self.journals = [OffsetsJournal(tailer, partition) for partition in range(OFFSETS_PARTITIONS)]
         self._store = store
+        self._packed_since = inf
         # Expiry spares a commit that is younger than one sweep, and an unchanged one must keep that cover.
         sweep_seconds = store.cluster.config.group_sweep_interval_secs
         self._unwritten_seconds = min(sweep_seconds / 2, _LONGEST_UNWRITTEN_SECONDS)
@@ -74,4 +76,6 @@ class OffsetStore:
         return planned
 
     def context(self, journal: OffsetsJournal) -> Context:
-        return Context(journal.position, now(), self._store.state.is_packed)
+        if self._store.state.is_packed:
+            self._packed_since = min(self._packed_since, now())
+        return Context(journal.position, now(), self._packed_since)

@@ -18,6 +18,7 @@ from kremap.log.fields import Record
 REUSE_SECONDS = 15 * 60
 REMOVAL_SECONDS = 60 * 60
 
+_SETTLING_SECONDS = 120
 _LIVE_RECORDS = 32  # in a page; beyond that, one record restates them
 
 
@@ -39,7 +40,16 @@ class Planned(NamedTuple):
 class Context(NamedTuple):
     position: int  # of the fold, which must have passed a barrier
     now: float  # by a monotonic clock
-    may_pack: bool  # the format level allows it
+    packed_since: float  # when this process saw the format level allow it, or infinity
+
+    @property
+    def may_pack(self) -> bool:
+        return self.now >= self.packed_since
+
+    @property
+    def may_restate(self) -> bool:
+        """A tombstone of level 1 that is still on its way would not delete a lane that was restated."""
+        return self.now >= self.packed_since + _SETTLING_SECONDS
 
 
 @dataclass
@@ -64,12 +74,14 @@ class Planner:
         planned = self._pack(page_id, page, resolved, changes, context)
         kept = {number for lane, number in resolved.winners.items() if lane not in changes}
         return planned + (
-            self._restate(page_id, page, resolved, context) if len(kept) > _LIVE_RECORDS else []
+            self._restate(page_id, page, resolved, context)
+            if len(kept) > _LIVE_RECORDS and context.may_restate
+            else []
         )
 
     def repack(self, page_id: PageId, page: Page, context: Context) -> list[Planned]:
         """Restates a page in which single records still win, so that those can be removed."""
-        if not context.may_pack or max(page.records, default=-1) < 0:
+        if not context.may_restate or max(page.records, default=-1) < 0:
             return []
         resolved = page.resolve()
         return self._restate(page_id, page, resolved, context) if max(resolved.winners.values()) >= 0 else []

@@ -22,7 +22,7 @@ from kremap.log.deltas import apply_delta, encode_delta, span_of
 from kremap.log.fields import Record
 from kremap.log.ledger import Ledger, Scope
 from kremap.log.parts import Parts, part_records
-from kremap.log.registration import id_to_text
+from kremap.log.registration import id_from_text, id_to_text
 from kremap.log.snapshot import abridged, decode_snapshot, encode_counters, snapshot_position
 from kremap.mapping import PhysicalOffset
 
@@ -34,6 +34,15 @@ _SLOTS = 256
 _CHAIN_PER_BASE = 2  # in bytes: what a restart has to read, against what bases add to the writes
 
 Owner = tuple[UUID, int]  # a topic's id, and a physical partition
+
+
+def owner_of(key: bytes) -> Owner | None:
+    """None for a key of another kind."""
+    try:
+        kind, topic_id, partition, *_ = key.decode().split("/")
+        return (id_from_text(topic_id), int(partition)) if kind in KINDS else None
+    except ValueError:
+        return None
 
 
 @dataclass(frozen=True)

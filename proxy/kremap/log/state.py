@@ -13,7 +13,7 @@ from kremap.log.fields import Int64, Record, checked
 from kremap.log.headroom import SizeLimit
 from kremap.log.levels import FIRST_LEVEL, PACKED_STATE_LEVEL, Levels, Step, level_key
 from kremap.log.registration import Registration, id_from_text, id_to_text
-from kremap.log.saved import KINDS, Owner, Saved
+from kremap.log.saved import Owner, Saved, owner_of
 
 T = TypeVar("T")
 
@@ -148,16 +148,15 @@ class State:
                     limit = parse(_Limit, value)
                     _store(self.limits, id_from_text(topic_id), limit and limit.max_message_bytes)
                     _store(self.inherited_limits, id_from_text(topic_id), limit and limit.inherited)
-                case [kind, topic_id, partition, *_] if kind in KINDS:
-                    owner = id_from_text(topic_id), int(partition)
-                    (saved := self.saved(owner)).apply(key, value)
-                    _store(self.ledgers, owner, saved)
                 case ["cutover", topic_id]:
                     cutover = parse(_Cutover, value)
                     _store(self.cutovers, id_from_text(topic_id), cutover and cutover.ends)
                 case ["ports", first]:
                     ports = parse(_Ports, value)
                     _store(self.ports, int(first), ports and ports.distances)
+                case _ if owner := owner_of(key):
+                    (saved := self.saved(owner)).apply(key, value)
+                    _store(self.ledgers, owner, saved)
         except ValueError:
             pass  # not a record of this format, and not a mapping: no offset depends on it
         return None

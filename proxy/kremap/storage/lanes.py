@@ -106,6 +106,9 @@ class LaneLog(Protocol):
 
     def note_log_start(self, log_start: int) -> None: ...
 
+    def note_saved(self) -> None:
+        """Some replica has saved this log."""
+
     def update(self, registration: Registration) -> None: ...
 
     def tend(self, producer_expiry_seconds: float, *, stopping: bool) -> bool:

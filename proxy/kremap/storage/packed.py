@@ -140,6 +140,11 @@ class PackedLog:
             self.appender.log_start = log_start
             self.interrupted()
 
+    def note_saved(self) -> None:
+        """If that is ahead, the next write waits at a barrier, so that no read-back keeps it from a leap."""
+        if self._history is not None and self._saver.saved.position > self.position:
+            self.generation += 1
+
     def update(self, registration: Registration) -> None:
         self.appender.registration, self._lanes = registration, registration.remapper().compression_ratio
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from uuid import UUID
 
 from kremap.log.registration import Registration
+from kremap.log.saved import Owner
 from kremap.mapping import PhysicalPartition
 from kremap.storage.lanes import LaneLog
 from kremap.storage.packed import PackedLog
@@ -40,6 +41,10 @@ class Storage:
         for log in self.topics[topic_id].logs:
             log.update(registration)
         return self.topics[topic_id]
+
+    def note_saved(self, owner: Owner) -> None:
+        if (topic := self.topics.get(owner[0])) and 0 <= owner[1] < len(topic.logs):
+            topic.logs[owner[1]].note_saved()
 
     def close(self, topic_id: UUID) -> None:
         if topic := self.topics.pop(topic_id, None):

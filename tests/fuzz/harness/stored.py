@@ -194,7 +194,8 @@ def _parse_delta(data):
 
 
 def _delta_seeds():
-    delta = encode_delta(*(_fold(_SCOPES[0], _example_log()[:count]) for count in (3, 1)))
+    later, earlier = (_fold(_SCOPES[0], _example_log()[:count]) for count in (3, 1))
+    delta = encode_delta(later, replace(earlier, floors=later.floors))
     head, body = delta[:_DELTA_HEAD_BYTES], delta[_DELTA_HEAD_BYTES:]
     fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(body)), strict_map_key=False)
     return [delta, *(head + msgpack.packb(each) for each in with_odd_values(fields))]

@@ -15,7 +15,7 @@ from tests.support.proxies import Proxy, unique
 from tests.support.raw import Raw, ms
 
 _JVM = ("-Xms1g", "-Xmx1g", "-XX:+UseParallelGC")
-_RULES = {"x500-.*": {"compression_ratio": 500}}
+_RULES = {f"x{ratio}-.*": {"compression_ratio": ratio} for ratio in (200, 500)}
 
 
 class Side(NamedTuple):

@@ -22,6 +22,7 @@ from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import every, spawn
 
 _CONTACT_SECONDS = 1
+_COUNT_SECONDS = 5
 
 
 class Backend:
@@ -67,6 +68,10 @@ class Backend:
                 log.warning("ending a freeze that a migration left behind", topic=registration.name)
                 await self.store.register(registration.moved_to("copying"))
 
+    async def count_memory(self) -> None:
+        """The cache gives way to what can't be dropped."""
+        self.cache.remembered = await self.offsets.size() + self.snapshotter.remembered_bytes
+
     async def start_serving(self) -> None:
         """Finds the topics, and starts the timed work of a proxy that serves."""
         await self.offsets.journals[0].open()
@@ -78,6 +83,7 @@ class Backend:
             every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
             every(TICK_SECONDS, self.snapshotter.save_snapshots),
             every(EXPIRY_READ_SECONDS, self.snapshotter.read_producer_expiry),
+            every(_COUNT_SECONDS, self.count_memory),
             every(SWEEP_SECONDS, self.snapshotter.sweep),
             every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
             *(

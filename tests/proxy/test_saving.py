@@ -105,7 +105,8 @@ def test_producers_beyond_the_limit_are_counted_and_logged(proxy, client, direct
         assert not any(direct.produced(each)[0].error_code for each in sent)
     assert client.offset(topic, 0) == MAX_PRODUCERS + 100
     eventually(lambda: proxy.metric("forgotten_producers_total") == 100)
-    assert "forgetting the idlest producers" in proxy.log and proxy.metric("remembered_bytes") > 2**20
+    assert "forgetting the idlest producers" in proxy.log
+    eventually(lambda: proxy.metric("remembered_bytes") > 2**20)
     proxy.stop()
     scope = Scope(read_state(direct).registrations[direct.topic(topic).topic_id], 0)
     assert first + 100 in next(saved(direct, topic).snapshots().ledgers(scope)).producers

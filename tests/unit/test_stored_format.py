@@ -42,6 +42,27 @@ def test_a_log_and_its_snapshot_open():
     assert decode_snapshot(SCOPE, stored("snapshot.hex")) == ledger
 
 
+def records_of_level_2(name):
+    lines = (FORMAT_1.with_name("format-2") / name).read_text().splitlines()
+    return [(key.encode(), bytes.fromhex(value)) for key, value in map(str.split, lines)]
+
+
+def test_a_delta_opens():
+    state = fold((f"snapshot/{TOPIC}/1".encode(), stored("snapshot.hex")), *records_of_level_2("state.txt"))
+    saved = state.saved((SLOT[0], 1)).snapshots()
+    ledger = next(saved.ledgers(SCOPE))
+    assert state.levels.active == 2 and list(ledger.transactions) == [12]
+    assert ledger.counters == saved.counted(SCOPE).counters == {1: 50, 3: 102, 5: 201}
+    assert ledger.producers[9].last(3) == Landed(0, 9, 10, 101, 1_790_000_000_000)
+
+
+def test_packed_commits_open_and_a_restatement_undoes_nothing():
+    commits = Commits()
+    for position, record in enumerate(records_of_level_2("offsets.txt")):
+        commits.apply(*record, position)
+    assert commits.groups["a/group"].in_topic(SLOT[0]) == {1024: (70, "", 6), 1030: (8, "", 5)}
+
+
 def test_a_snapshot_of_a_later_release_halts_and_a_damaged_one_is_passed_over():
     with pytest.raises(Halt, match="upgrade"):
         decode_snapshot(SCOPE, b"\2" + stored("snapshot.hex")[1:])

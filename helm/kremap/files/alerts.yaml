@@ -57,3 +57,18 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.remap }} has hardly a port left for a new broker."
           description: Widen spec.proxy.listen.brokerPorts.
           runbook: docs/runbook.md#kremapbrokerportsrunningout
+      - alert: KremapSavesFailing
+        expr: sum by (namespace, pod) (rate(kafka_proxy_failed_saves_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} can't save a ledger."
+          description: Its log names the partition and the cause.
+          runbook: docs/runbook.md#kremapsavesfailing
+      - alert: KremapForgettingProducers
+        expr: sum by (namespace, pod) (increase(kafka_proxy_forgotten_producers_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} has met the limit on a partition's producers."
+          description: A retry of a forgotten producer could be written twice.
+          runbook: docs/runbook.md#kremapforgettingproducers

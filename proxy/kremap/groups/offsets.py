@@ -51,6 +51,15 @@ class OffsetStore:
                 if fold is journal.commits and (group := fold.groups.get(name)):
                     yield name, group
 
+    async def size(self) -> int:
+        """About how much memory the folds take."""
+        total = 0
+        for journal in self.journals:
+            for name in list(journal.commits.groups):
+                total += journal.commits.size_of(name)
+                await asyncio.sleep(0)
+        return total
+
     async def commit(self, group: str, changes: ByTopic, not_after: float) -> None:
         """Stores what has changed. The caller must have read the group since the client's request came."""
         fresh_ms = int((time() - self._unwritten_seconds) * 1000)

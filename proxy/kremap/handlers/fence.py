@@ -21,7 +21,7 @@ from kremap.wire.offsets import CommitRequest, CommitResponse, TopicOffsets
 from kremap.wire.primitives import TopicKey
 
 # A broker lists the partitions with these errors first, since it doesn't take them to the coordinator.
-_LISTED_FIRST = (
+LISTED_FIRST = (
     ErrorCode.unknown_topic_or_partition,
     ErrorCode.unknown_topic_id,
     ErrorCode.topic_authorization_failed,
@@ -152,7 +152,7 @@ def _note(topic: Topic, rows: list[int], error: int) -> _Rows:
 def _as_listed(answered: _Rows) -> list[tuple[TopicKey, _Rows]]:
     """The rows behind one topic of the broker's response, in the order that it would give them."""
     runs = grouped(
-        ((topic.errors.get(rows[0]) not in _LISTED_FIRST, topic.order), (topic, rows))
+        ((topic.errors.get(rows[0]) not in LISTED_FIRST, topic.order), (topic, rows))
         for topic, rows in answered
     )
     in_order = (

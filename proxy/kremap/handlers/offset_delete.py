@@ -4,12 +4,15 @@ Fences keep the real group alive, so they stay for as long as any lane of their 
 broker is then asked about partitions that don't exist, by which it still judges the client and the group.
 """
 
+from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
-from kremap.control.routes import Remapped, Route
+from kremap.control.routes import Refusal, Remapped, Route
 from kremap.groups.members import describe_classic, may_subscribe
 from kremap.handlers.assignments import by_topic
 from kremap.handlers.declare import Call, translates
+from kremap.handlers.fence import LISTED_FIRST
 from kremap.handlers.moved_topics import describe_group
 from kremap.handlers.rows import Shape, absent, physical_index, translate_rows
 from kremap.upstream.requests import check, grouped
@@ -17,6 +20,7 @@ from kremap.upstream.tasks import now
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
+from kremap.wire.primitives import TopicKey
 
 
 @translates(Api.OFFSET_DELETE, "The real group decides, and the lanes' offsets are removed.")
@@ -46,7 +50,23 @@ async def offset_delete(call: Call) -> Message:
 
     response = await translate_rows(call, Shape(), Shape(), routes=routes, for_lane=note, index_of=index_of)
     await client.remove_offsets(group, {topic.id: lanes for topic, lanes in deleted.items()}, asked_at)
-    return response
+    return _in_kafkas_order(call, response, routes) if subscribed or keeping else response
+
+
+def _in_kafkas_order(call: Call, response: Message, routes: Mapping[TopicKey, Route]) -> Message:
+    """It first lists what never reached the coordinator, and the rows judged here would have."""
+    asked = [(each.name, row.partition_index) for each in call.message.topics for row in each.partitions]
+    places = {key: place for place, key in reversed(list(enumerate(asked)))}
+    names = {each.name: place for place, each in reversed(list(enumerate(call.message.topics)))}
+    topics = []
+    for topic in map(revise, revise(response)["topics"]):
+        name, rows = topic["name"], list(map(revise, topic["partitions"]))
+        rows.sort(
+            key=lambda row: (row["error_code"] not in LISTED_FIRST, places[name, row["partition_index"]])
+        )
+        is_first = isinstance(routes[name], Refusal) or any(row["error_code"] in LISTED_FIRST for row in rows)
+        topics.append(((not is_first, names[name]), topic | {"partitions": rows}))
+    return revise(response, topics=[topic for _, topic in sorted(topics, key=itemgetter(0))])
 
 
 async def _keeping_lanes(call: Call, topics: list[Remapped]) -> list[Remapped]:

@@ -16,6 +16,8 @@ from uuid import UUID
 from kremap.log import commits
 from kremap.log.commits import PAGE_LANES, Changes, Commit, PageId
 
+_BYTES_PER_RECORD = 250
+
 
 @dataclass(slots=True)
 class Stored:
@@ -169,6 +171,13 @@ class Commits:
             if committed and not pending.is_overtaken:
                 page.settle(number, pending.position, pending.value)
             self._keep(page_id, page)
+
+    def size_of(self, name: str) -> int:
+        """About how much memory a group takes."""
+        pages = self.groups[name].pages.values() if name in self.groups else ()
+        values = [each.value for page in pages for each in page.records.values()]
+        sizes = [len(value) for value in values if isinstance(value, bytes)]
+        return (len(values) + 3 * len(pages)) * _BYTES_PER_RECORD + sum(sizes)
 
     def pending_in(self, topic_id: UUID) -> set[str]:
         """The groups for which an open transaction has committed in a topic."""

@@ -41,7 +41,7 @@ class StateCollector(Collector):
         )
         yield _gauge("format_level", "Of the state topic.", {(): backend.store.state.levels.active})
         yield _gauge(
-            "remembered_bytes", "What producers' state and snapshots hold.", {(): backend.cache.remembered}
+            "remembered_bytes", "What producers, snapshots and commits hold.", {(): backend.cache.remembered}
         )
         yield _gauge("cache_bytes", "What the cache holds.", {(): backend.cache.size})
         yield _gauge(

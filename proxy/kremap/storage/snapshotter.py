@@ -33,12 +33,16 @@ class Snapshotter:
     def __init__(self, storage: Storage, services: Services) -> None:
         self._storage = storage
         self._store = services.store
-        self._cache = services.cache
         self._cluster = services.tailer.cluster
         self._expiry_seconds: float = _KAFKA_EXPIRY_SECONDS
         self._ends: dict[LaneLog, int] = {}  # at the last sweep
         self._drafts: dict[LaneLog, tuple[int, bytes]] = {}  # of large bases, oldest first
         self._writing: asyncio.Task[None] | None = None
+
+    @property
+    def remembered_bytes(self) -> int:
+        saved = sum(each.size for each in self._store.state.ledgers.values())
+        return saved + sum(log.remembered_bytes for log in self._logs(in_use=True))
 
     async def save_snapshots(self, *, everything: bool = False) -> None:
         due = deque[LaneLog]()
@@ -46,8 +50,6 @@ class Snapshotter:
             if log.tend(self._expiry_seconds, stopping=everything):
                 due.append(log)
             await asyncio.sleep(0)
-        saved_bytes = sum(each.size for each in self._store.state.ledgers.values())
-        self._cache.remembered = saved_bytes + sum(log.remembered_bytes for log in self._logs(in_use=True))
         while due:
             if everything and self._writing:
                 await self._writing

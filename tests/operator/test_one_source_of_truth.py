@@ -47,7 +47,7 @@ WITHHELD = {
 
 # Fields of the CRD that are about Kubernetes, and become no key of the config.
 KUBERNETES_ONLY = (
-    *("deletionPolicy", "sidecar", "topics.name", "topics.pattern", "proxy.listen.port"),
+    *("deletionPolicy", "formatLevel", "sidecar", "topics.name", "topics.pattern", "proxy.listen.port"),
     *(f"proxy.{field}" for field in ("replicas", "image", "resources", "service", "podTemplate")),
     *(f"kafka.{field}" for field in ("tlsSecret", "caSecret", "saslSecret.name")),
     *(f"kafka.saslSecret.{field}" for field in ("usernameKey", "passwordKey")),

@@ -102,6 +102,11 @@ class Sides:
             has_cache=self.replica is self._replicas[0],
             seconds=seconds,
         )
+        if api is Api.DELETE_TOPICS and are_answered:  # Kafka shuffles them, and two may have one name
+            for response in (exchange.real, exchange.proxied):
+                response["responses"].sort(
+                    key=lambda row: (row["error_code"], row.get("error_message") or "")
+                )
         is_fetched = api is Api.FETCH and are_answered
         for each in (
             self._fetches.mismatches(exchange) if is_fetched else mismatches(exchange.real, exchange.proxied)

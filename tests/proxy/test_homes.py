@@ -47,7 +47,13 @@ def test_a_stale_source_is_not_served_when_its_copy_is_deleted_until_a_repair(
 ):
     assert not delete(direct, name=f"{migrated}.packed").error_code
     eventually(lambda: client.topic(migrated).error_code == ErrorCode.invalid_topic_exception)
-    assert "stale source" in client.produce(migrated, {2: batch([b"v"])})[2].error_message
+
+    def refusal():
+        row = client.produce(migrated, {2: batch([b"v"])})[2]
+        assert row.error_code
+        return row.error_message
+
+    assert "stale source" in eventually(refusal)
     asked = proxy.command("repair", migrated)
     assert asked.returncode == 1 and "lacks all that was written after the cut-over" in asked.stdout
     assert proxy.command("repair", migrated, "--yes").returncode == 0
@@ -85,7 +91,8 @@ def test_offsets_of_a_migrated_topic_are_not_deleted_while_a_classic_member_subs
     def delete_offsets(group):
         topics = [{"name": migrated, "partitions": [{"partition_index": index} for index in (2, 4)]}]
         rows = client.call(Api.OFFSET_DELETE, 0, group_id=group, topics=topics).topics[0].partitions
-        return [row.error_code for row in rows], client.committed(group, migrated, [2])[2].committed_offset
+        errors = [row.error_code for row in sorted(rows, key=lambda row: row.partition_index)]
+        return errors, client.committed(group, migrated, [2])[2].committed_offset
 
     missing = ErrorCode.unknown_topic_or_partition
     for subscribed, expected in {

@@ -1,12 +1,15 @@
-"""Three brokers: addresses, leader hints, and leaders that move or die."""
+"""Three brokers: addresses, leader hints, and leaders that move, hang or die."""
+
+from contextlib import ExitStack
 
 import pytest
 
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, is_retriable
 from tests.support.batches import batch
+from tests.support.brokers import hung, move_leader
 from tests.support.proxies import Proxy, unique
-from tests.support.raw import Raw, ms
+from tests.support.raw import Raw
 from tests.support.waiting import eventually
 
 
@@ -24,33 +27,6 @@ def direct(cluster):
 
 def endpoints(response):
     return {each.node_id: f"{each.host}:{each.port}" for each in response.node_endpoints}
-
-
-def move_leader(direct, topic, partition, to):
-    replicas = [to, *(each for each in (1, 2, 3) if each != to)]
-    rows = [{"partition_index": partition, "replicas": replicas}]
-    direct.call(
-        Api.ALTER_PARTITION_REASSIGNMENTS, 0, timeout=ms(30_000), topics=[{"name": topic, "partitions": rows}]
-    )
-
-    def has_moved():
-        direct.call(
-            Api.ELECT_LEADERS,
-            2,
-            topic_partitions=[{"topic": topic, "partitions": [partition]}],
-            timeout=ms(30_000),
-        )
-        views = []
-        for address in direct.brokers().values():
-            with Raw(address) as broker:
-                views += [
-                    row.leader_id
-                    for row in broker.topic(topic).partitions
-                    if row.partition_index == partition
-                ]
-        return set(views) == {to}
-
-    eventually(has_moved)
 
 
 def test_no_response_holds_a_brokers_own_address(proxy, client, direct):
@@ -205,3 +181,47 @@ def test_writes_go_on_without_loss_when_a_broker_dies_and_returns(cluster, proxy
         for partition in range(6):
             with client.leader(topic, partition) as leader:
                 assert [each.value for each in leader.read(topic, partition)] == [b"0", b"1", b"2"]
+
+
+def test_a_broker_that_hangs_is_given_up_once_the_cluster_has_dropped_it(cluster, client, direct):
+    """No timeout ends within the test. The broker leads the state topic, and is the bootstrap server."""
+    topics, groups = [client.create(unique(kind), 2) for kind in ("x2", "real")], list("abcdef")
+    for name in ("_kremap_state", *topics):
+        move_leader(direct, name, 0, 2)
+    patient = {"request_timeout_ms": 600_000, "connection_timeout_ms": 600_000}
+    bootstrap = {"bootstrap_servers": [direct.brokers()[2]]}
+
+    def commit_all(client, offset):
+        def commit(group):
+            with client.coordinator(group) as coordinator:
+                return not coordinator.commit(group, topics[0], {0: offset})[0]
+
+        for group in groups:
+            eventually(lambda: commit(group))  # noqa: B023
+
+    with Proxy(cluster, kafka=patient | bootstrap) as proxy, ExitStack() as stack:
+        healthy, *waiting = (
+            stack.enter_context(Raw(f"127.0.0.1:{proxy.port + broker}")) for broker in (1, 2, 2, 2, 2, 2)
+        )
+        writers, readers, newcomer = waiting[:2], waiting[2:4], waiting[4]
+        for topic, writer, reader in zip(topics, writers, readers, strict=True):
+            healthy.await_ready(topic)
+            writer.write(topic, 0, batch([b"before"]))
+            reader.read(topic, 0)
+        commit_all(healthy, 0)
+
+        with hung(cluster, 2):
+            for topic, writer, reader in zip(topics, writers, readers, strict=True):
+                writer.send_produce(topic, {0: batch([b"unanswered"])}, timeout_ms=600_000)
+                reader.send_fetch({topic: {0: 1}}, wait_ms=600_000)
+            newcomer.send(Api.API_VERSIONS, 2)
+            assert [each.is_closed() for each in waiting] == [True] * 5
+
+            eventually(lambda: 2 not in healthy.brokers())
+            for topic in (*topics, healthy.create(unique("x2"), 2, replicas=2)):
+                healthy.await_ready(topic)
+                with healthy.leader(topic, 0) as leader:
+                    leader.write(topic, 0, batch([b"after"]))
+                    values = [each.value for each in leader.read(topic, 0)]
+                    assert values == [b"before"] * (topic in topics) + [b"after"]
+            commit_all(healthy, 1)

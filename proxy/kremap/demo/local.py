@@ -71,6 +71,9 @@ class LocalKafka:
     def process_ids(self) -> list[int]:
         return [process.pid for process in self._processes.values()]
 
+    def process_id(self, broker: int) -> int:
+        return self._processes[broker].pid
+
     def __enter__(self) -> Self:
         try:
             cluster_id = id_to_text(uuid.uuid4())

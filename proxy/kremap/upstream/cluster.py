@@ -2,19 +2,24 @@
 
 import asyncio
 import random
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 from uuid import UUID
 
 from kremap.config import Address, KafkaConfig
 from kremap.upstream.connection import Connection, Unreachable
 from kremap.upstream.credentials import Credentials
+from kremap.upstream.hedging import first_to_succeed
+from kremap.upstream.lookout import Lookout
 from kremap.upstream.tasks import spawn
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.hints import Leader
 from kremap.wire.messages import Message
 from kremap.wire.primitives import TopicKey
+
+T = TypeVar("T")
 
 # A broker serves a connection one request at a time, so slow kinds of work each get their own.
 Purpose = Literal["control", "tail", "history", "write", "prompt write"]
@@ -23,6 +28,7 @@ NO_LEADER = Leader(-1, -1)
 NO_ID = UUID(int=0)
 
 _FIRST_METADATA_WITH_IDS = 10
+_MOST_ASKED = 3  # brokers, for one answer that any of them can give
 
 
 class Broker(NamedTuple):
@@ -54,7 +60,8 @@ class Cluster:
         self.live: list[int] = []  # in the latest metadata
         self._leaders: dict[UUID, dict[int, Leader]] = {}
         self._connections: dict[tuple[int, Purpose], asyncio.Task[Connection]] = {}
-        self._any: Connection | None = None
+        self._any: list[Connection] = []  # one, and a further one whenever all were overdue
+        self._lookout = Lookout(lambda: self.metadata([]))
         self._connecting = asyncio.Lock()
 
     def close(self) -> None:
@@ -62,33 +69,49 @@ class Cluster:
             if connection := _opened(opening):
                 connection.close()
             opening.cancel()
-        if self._any:
-            self._any.close()
+        for connection in self._any:
+            connection.close()
+        self._lookout.close()
 
     async def dial(self, broker_id: int | None, *, log_in: bool = True) -> Connection:
         """A new connection to a broker, or to the first that answers."""
-        if broker_id is not None:
-            if broker_id not in self.brokers:
-                await self.describe([])
-            if broker_id not in self.brokers:
-                raise Unreachable(f"the cluster has no broker {broker_id}")
-            return await Connection.open(
-                self.brokers[broker_id].address, self.config, self.credentials, log_in=log_in
-            )
-        known = [self.brokers[broker].address for broker in random.sample(self.live, len(self.live))]
-        faults = []
-        for address in dict.fromkeys([*known, *self.config.bootstrap_servers]):
-            try:
-                return await Connection.open(address, self.config, self.credentials, log_in=log_in)
-            except Unreachable as error:
-                faults.append(str(error))
-        raise Unreachable("; ".join(faults))
+        if broker_id is None:
+            return await self._open_first(self._addresses(), log_in=log_in)
+        if broker_id not in self.brokers:
+            await self.describe([])
+        if broker_id not in self.brokers:
+            raise Unreachable(f"the cluster has no broker {broker_id}")
+        return await self._open(self.brokers[broker_id].address, log_in=log_in)
 
-    async def any_connection(self) -> Connection:
+    async def any_connection(self, avoid: Collection[Address] = ()) -> Connection:
+        """One that is neither overdue nor to be avoided, if any broker gives such a one."""
+        if ready := self._ready(avoid):
+            return ready
         async with self._connecting:
-            if self._any is None or not self._any.is_open:
-                self._any = await self.dial(None)
-            return self._any
+            if ready := self._ready(avoid):
+                return ready
+            tried = {*avoid, *(each.address for each in self._any if each.is_open)}
+            try:
+                ready = await self._open_first([each for each in self._addresses() if each not in tried])
+            except Unreachable:
+                if slow := [each for each in self._any if each.is_open]:
+                    return min(slow, key=lambda each: each.waited)
+                raise
+            self._any = [*(each for each in self._any if each.is_open), ready]
+            return ready
+
+    async def ask_any(self, ask: Callable[[Connection], Awaitable[T]]) -> T:
+        """For a request that changes nothing. If it is overdue or lost, another broker gets it too."""
+        asked = [await self.any_connection()]
+
+        async def ask_another() -> T:
+            connection = await self.any_connection(avoid={each.address for each in asked})
+            if connection in asked:
+                raise Unreachable
+            asked.append(connection)
+            return await ask(connection)
+
+        return await first_to_succeed([partial(ask, asked[0]), *[ask_another] * (_MOST_ASKED - 1)])
 
     async def connection(self, broker_id: int, purpose: Purpose) -> Connection:
         opening = self._connections.get((broker_id, purpose))
@@ -102,15 +125,19 @@ class Cluster:
         self, topics: Iterable[TopicKey] | None, via: Connection | None = None, **more: bool
     ) -> Message:
         """Asks for metadata, and learns from it. Nothing is created unless `more` says so."""
-        via = via or await self.any_connection()
+        named = topics if topics is None else [_metadata_row(key) for key in topics]
+        ask = partial(self._ask_metadata, {"topics": named, "allow_auto_topic_creation": False} | more)
+        return await (ask(via) if via else self.ask_any(ask))
+
+    async def _ask_metadata(self, request: Message, via: Connection) -> Message:
         if via.best_version(Api.METADATA) < _FIRST_METADATA_WITH_IDS:
             raise Unreachable(f"{via.address}: it has no topic ids; kremap needs Kafka 2.8 or later")
-        named = topics if topics is None else [_metadata_row(key) for key in topics]
-        response = await via.call(Api.METADATA, {"topics": named, "allow_auto_topic_creation": False} | more)
+        response = await via.call(Api.METADATA, request)
         self.learn_brokers(
             (broker.node_id, broker.host, broker.port, broker.rack) for broker in response.brokers
         )
-        self.live = [broker.node_id for broker in response.brokers] or self.live
+        if response.brokers:
+            self._learn_live([broker.node_id for broker in response.brokers])
         for topic in response.topics:
             if topic.topic_id in self._leaders:
                 self._learn_leaders(topic)
@@ -141,6 +168,33 @@ class Cluster:
 
     def forget(self, topic_id: UUID) -> None:
         self._leaders.pop(topic_id, None)
+
+    def _addresses(self) -> list[Address]:
+        """In the order in which to try them."""
+        known = [self.brokers[broker].address for broker in random.sample(self.live, len(self.live))]
+        known.sort(key=lambda address: address in self._lookout.suspects)
+        return list(dict.fromkeys([*known, *self.config.bootstrap_servers]))
+
+    async def _open(self, address: Address, *, log_in: bool) -> Connection:
+        return await Connection.open(
+            address, self.config, self.credentials, self._lookout.watch, log_in=log_in
+        )
+
+    async def _open_first(self, addresses: Iterable[Address], *, log_in: bool = True) -> Connection:
+        attempts = [partial(self._open, address, log_in=log_in) for address in addresses]
+        return await first_to_succeed(attempts, discard=Connection.close)
+
+    def _ready(self, avoid: Collection[Address]) -> Connection | None:
+        usable = (each for each in self._any if each.is_open and not each.is_overdue)
+        return next((each for each in usable if each.address not in avoid), None)
+
+    def _learn_live(self, live: list[int]) -> None:
+        if have_left := set(self.live).difference(live):  # nothing more is sent to these as leaders
+            for leaders in self._leaders.values():
+                for index in [index for index, leader in leaders.items() if leader.broker_id in have_left]:
+                    leaders[index] = Leader(NO_LEADER.broker_id, leaders[index].epoch)
+        self.live = live
+        self._lookout.note_live([self.brokers[broker].address for broker in live])
 
     def _learn_leaders(self, topic: Message) -> None:
         leaders = self._leaders.setdefault(topic.topic_id, {})

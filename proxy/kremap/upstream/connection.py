@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version as package_version
+from math import ceil
 from typing import Self
 
 from kremap.config import Address, KafkaConfig
@@ -21,6 +22,7 @@ from kremap.wire.messages import Message
 from kremap.wire.primitives import INT16, Buffer
 
 OWN_CLIENT_ID = "kremap"
+OVERDUE_SECONDS = 1.0  # after this, another broker is asked
 
 _MAX_RESPONSE_BYTES = 2**28
 _HANDSHAKE_VERSIONS = (4, 3)  # only the first lists all features, and it needs Kafka 3.9
@@ -81,31 +83,68 @@ class Connection(Link):
         self._held: list[tuple[_Call, Sequence[Buffer]]] = []
         self._turn = asyncio.Lock()
         self._muted_until = 0.0  # the broker reads nothing from a client that it throttles
+        self._opening: asyncio.Timeout | None = None  # while it dials and logs in
+        self._waiting_since = self._loop.time()  # for the dial, or for the first of what is pending
 
     @classmethod
     async def open(
-        cls, address: Address, config: KafkaConfig, credentials: Credentials, *, log_in: bool = True
+        cls,
+        address: Address,
+        config: KafkaConfig,
+        credentials: Credentials,
+        watch: Callable[[Self], None],
+        *,
+        log_in: bool = True,
     ) -> Self:
-        """Without `log_in`, SASL is left to the client that this connection is for."""
+        """`watch` may abort the dial. Without `log_in`, SASL is left to the client that this is for."""
         connection = cls(address, config)
+        watch(connection)
         try:
-            async with asyncio.timeout(config.connection_timeout_ms / 1000):
+            async with asyncio.timeout(config.connection_timeout_ms / 1000) as connection._opening:
                 await connection._loop.create_connection(lambda: connection, *address, ssl=credentials.tls)
                 await connection._handshake()
                 if log_in and credentials.mechanism:
                     await connection._log_in(credentials)
         except BaseException as error:
-            connection.close()
             if isinstance(error, TimeoutError):
-                raise Unreachable(f"{address}: no answer in {config.connection_timeout_ms} ms") from None
+                connection.close(f"no answer in {config.connection_timeout_ms} ms")  # unless it was aborted
+                raise Unreachable(connection._closed_because) from None
+            connection.close()
             if isinstance(error, OSError | LoginFailed):
                 raise Unreachable(f"{address}: {explain(error)}") from None
             raise
+        finally:
+            connection._opening = None
         return connection
 
     @property
     def is_open(self) -> bool:
         return self._closed_because is None
+
+    @property
+    def waited(self) -> float:
+        """For how many seconds the broker has owed an answer."""
+        is_owed = self.is_open and (self._pending or self._opening)
+        return self._loop.time() - self._waiting_since if is_owed else 0
+
+    @property
+    def is_overdue(self) -> bool:
+        """Only a Fetch is expected to take all the time that it allows."""
+        is_poll = self._pending and self._pending[0].api is Api.FETCH
+        return self.waited > OVERDUE_SECONDS + ((self._pending[0].wait_ms or 0) / 1000 if is_poll else 0)
+
+    @property
+    def throttle_ms(self) -> int:
+        """What is left of the last throttle."""
+        return max(ceil(1000 * (self._muted_until - self._loop.time())), 0)
+
+    def abort(self, cause: str) -> None:
+        """Closes without sending what is buffered, which a broker that hangs would never take."""
+        if hasattr(self, "transport"):
+            self.transport.abort()
+        self.close(cause)
+        if self._opening and not self._opening.expired():
+            self._opening.reschedule(self._loop.time())
 
     def close(self, cause: str = "the connection was closed") -> None:
         if self._closed_because is not None:
@@ -135,8 +174,8 @@ class Connection(Link):
         async with self._turn:
             while self._pending:  # of a sender that was cancelled
                 await asyncio.sleep(_IDLE_POLL_SECONDS)
-            if (muted := self._muted_until - self._loop.time()) > 0:
-                await asyncio.sleep(muted)
+            if muted_ms := self.throttle_ms:
+                await asyncio.sleep(muted_ms / 1000)
             if renewal := self._renew_if_due():
                 await asyncio.shield(renewal)
             yield
@@ -172,6 +211,8 @@ class Connection(Link):
             frames.encode_request_frame(call.api, call.version, call.correlation_id, call.client_id, body)
         )
         if call.response is not None:
+            if not self._pending:
+                self._waiting_since = self._loop.time()
             self._pending.append(call)
             if call.wait_ms is not None:
                 call.deadline = self._loop.time() + self._timeout + max(call.wait_ms, 0) / 1000
@@ -187,7 +228,7 @@ class Connection(Link):
     def _check_deadlines(self) -> None:
         first = min(self._pending, key=lambda call: call.deadline, default=None)
         if first and first.deadline <= self._watched_at:
-            self.close(f"no answer to {first.api.label} in time")
+            self.abort(f"no answer to {first.api.label} in time")
         else:
             self._watch(first.deadline if first else _NEVER)
 
@@ -206,17 +247,21 @@ class Connection(Link):
 
     async def fetch(self, version: int, request: fetch.FetchRequest) -> fetch.FetchResponse:
         body = fetch.encode_request(version, request)
-        return fetch.decode_response(
-            version, await self.send(Api.FETCH, version, body, wait_ms=request.max_wait_ms)
-        )
+        answer = await self.send(Api.FETCH, version, body, wait_ms=request.max_wait_ms)
+        response = fetch.decode_response(version, answer)
+        self._note_throttle(response.throttle_ms)
+        return response
 
     async def produce(self, version: int, request: produce.ProduceRequest) -> produce.ProduceResponse:
         body = produce.encode_request(version, request)
         answer = await self.send(Api.PRODUCE, version, body, wait_ms=request.timeout_ms)
         response = produce.decode_response(version, answer)
-        if response.throttle_ms:
-            self._muted_until = self._loop.time() + response.throttle_ms / 1000
+        self._note_throttle(response.throttle_ms)
         return response
+
+    def _note_throttle(self, throttle_ms: int) -> None:
+        if throttle_ms:
+            self._muted_until = self._loop.time() + throttle_ms / 1000
 
     async def _handshake(self) -> None:
         for version in _HANDSHAKE_VERSIONS:
@@ -275,6 +320,8 @@ class Connection(Link):
         if correlation_id != pending.correlation_id:
             raise BadFrame("a response out of order")
         self._pending.popleft()
+        if self._pending:
+            self._waiting_since = self._loop.time()
         if pending.response and not pending.response.done():
             pending.response.set_result(body)
 

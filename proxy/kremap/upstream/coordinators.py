@@ -20,9 +20,11 @@ _LAST_COMMIT_BY_NAME = 9
 
 
 async def coordinator(cluster: Cluster, key: str, key_type: int) -> Connection:
-    connection = await cluster.any_connection()
-    version = min(connection.best_version(Api.FIND_COORDINATOR), _LAST_SINGLE_FIND)
-    found = await connection.call(Api.FIND_COORDINATOR, {"key": key, "key_type": key_type}, version)
+    async def find(via: Connection) -> Message:
+        version = min(via.best_version(Api.FIND_COORDINATOR), _LAST_SINGLE_FIND)
+        return await via.call(Api.FIND_COORDINATOR, {"key": key, "key_type": key_type}, version)
+
+    found = await cluster.ask_any(find)
     requests.check(found.error_code, f"finding the coordinator of {key}")
     return await cluster.connection(found.node_id, "write")
 

@@ -92,8 +92,8 @@ class Journal:
         """Waits until the fold holds all that was acknowledged before this call."""
         while True:
             await self.open()
-            opening, began = self._opening, now()
-            end = await requests.offset(self.cluster, self.place, requests.LATEST)
+            opening = self._opening
+            began, end = await requests.dated_end(self.cluster, self.place)
             while self.position < end and self._opening is opening:
                 await self._progress.wait(end)
             if self._opening is opening:

@@ -87,6 +87,19 @@ async def offset(cluster: Cluster, place: TopicPartition, timestamp: int) -> Phy
     return (await offsets(cluster, [place], timestamp))[place]
 
 
+async def dated_end(cluster: Cluster, place: TopicPartition) -> tuple[float, PhysicalOffset]:
+    """When the leader was asked for its end, not counting the attempts that failed; and that end."""
+
+    async def attempt() -> tuple[float, PhysicalOffset]:
+        connection = await _at_leader(cluster, place, "control")
+        asked_at = now()
+        row = (await ask_offsets(connection, {place: LATEST}))[place]
+        check(row.error_code, f"listing the offsets of {place.topic}")
+        return asked_at, row.offset
+
+    return await retrying(cluster, [place], attempt)
+
+
 async def read(
     cluster: Cluster,
     place: TopicPartition,
@@ -125,6 +138,8 @@ async def write(
     transaction: tuple[str, int] | None = None,
 ) -> PhysicalOffset:
     """Writes a batch once, and returns its offset. A transaction is an id and a Produce version."""
+    if cluster.leader(place).broker_id < 0:
+        await cluster.describe([place.topic])
     try:
         if not_after is None:
             return await write_via(
@@ -199,12 +214,13 @@ async def settings(cluster: Cluster, name: str, resource_type: int = TOPIC_RESOU
     """The effective configs of a topic or a broker."""
 
     async def attempt() -> dict[str, str]:
+        resource = {"resource_type": resource_type, "resource_name": name, "configuration_keys": None}
+        request = {"resources": [resource]}
         if resource_type == BROKER_RESOURCE:
             connection = await cluster.connection(int(name), "control")
+            (result,) = (await connection.call(Api.DESCRIBE_CONFIGS, request)).results
         else:
-            connection = await cluster.any_connection()
-        resource = {"resource_type": resource_type, "resource_name": name, "configuration_keys": None}
-        (result,) = (await connection.call(Api.DESCRIBE_CONFIGS, {"resources": [resource]})).results
+            (result,) = (await cluster.ask_any(lambda via: via.call(Api.DESCRIBE_CONFIGS, request))).results
         check(result.error_code, f"describing the configs of {name}")
         return {config.name: config.value for config in result.configs if config.value is not None}
 
@@ -221,7 +237,7 @@ async def default_max_bytes(cluster: Cluster, name: str) -> tuple[int | None, bo
             "configuration_keys": [MAX_MESSAGE_BYTES],
         }
         request = {"resources": [resource], "include_synonyms": True}
-        (result,) = (await (await cluster.any_connection()).call(Api.DESCRIBE_CONFIGS, request)).results
+        (result,) = (await cluster.ask_any(lambda via: via.call(Api.DESCRIBE_CONFIGS, request))).results
         check(result.error_code, f"describing the configs of {name}")
         limit = next((each for each in result.configs if each.name == MAX_MESSAGE_BYTES), None)
         default = limit and inherited_synonyms(limit)

@@ -7,6 +7,7 @@ import pytest
 from tests.clients.harness.catalog import CLIENTS, LIBRDKAFKA_OF_2024
 from tests.clients.harness.group import Group, assert_holds
 from tests.clients.harness.topic import Topic
+from tests.support.brokers import set_read_quota
 
 
 def test_librdkafka_from_before_2025_compresses(proxy):
@@ -43,3 +44,21 @@ def test_a_client_gets_past_aborted_records_from_any_offset_a_byte_at_a_time(lib
         assert_all_read(to_the_end=CLIENTS[library].commits_past_markers)
         committed += topic.transact({0: 1}, commit=True)
         assert_all_read(to_the_end=True)
+
+
+@pytest.mark.parametrize("library", ["java"])
+def test_javas_consumer_outlives_a_read_quota(driver, proxy, direct):
+    """It throws on an error that it doesn't expect in a Fetch. The quota is too low even for a probe."""
+    topic = Topic.create(proxy, "x2", 4)
+    topic.write(driver)
+
+    def errors():
+        return proxy.metric("requests_errors_total", api_key="Fetch")
+
+    with Group(driver, topic) as group:
+        client_id, before = f"consumer-{group.name}-1", errors()
+        set_read_quota(direct, client_id, 6.0)
+        group.join()
+        group.wait_until(lambda: errors() != before)
+        set_read_quota(direct, client_id, None)
+        group.assert_reads()

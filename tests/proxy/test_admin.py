@@ -142,7 +142,7 @@ def test_partitions_added_behind_the_proxy_refuse_the_topic_until_a_repair(proxy
     client.write(topic, 3, batch([b"v"]))
     grow(direct, topic, 3)
     eventually(lambda: client.topic(topic).error_code == ErrorCode.invalid_topic_exception)
-    assert client.fetch(topic, {3: 0})[3].error_code == ErrorCode.invalid_topic_exception
+    assert client.fetch(topic, {3: 0})[3].error_code == ErrorCode.not_leader_or_follower
     assert proxy.command("repair", topic, "--yes").returncode == 0
     assert counts(client, direct, topic) == (4, 3)
     assert client.write(topic, 3, batch([b"v"])) == 1

@@ -3,7 +3,9 @@
 import pytest
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
+from kremap.wire.errors import ErrorCode
 from tests.support.batches import batch
+from tests.support.brokers import set_read_quota
 from tests.support.proxies import Proxy, unique
 from tests.support.raw import Raw
 from tests.support.waiting import eventually
@@ -59,3 +61,17 @@ def test_a_fetch_waits_for_min_bytes(proxy, client, topic):
         client.write(topic, 2, batch([b"second"]))
         client.write(topic, 2, batch([bytes(5000)]))
         assert len(consumer.receive(waiting).responses[0].partitions[0].records) > 5000
+
+
+def test_a_throttled_probe_is_a_throttle_and_an_error_that_consumers_retry(proxy, direct, topic):
+    client_id = unique("throttled")
+    set_read_quota(direct, client_id, 1.0)
+
+    def throttled_response():
+        with Raw(proxy.bootstrap, client_id) as consumer:
+            response = consumer.receive(consumer.send_fetch({topic: {2: 0}}))
+        return response.responses[0].partitions[0].error_code and response
+
+    response = eventually(throttled_response)
+    assert response.responses[0].partitions[0].error_code == ErrorCode.not_leader_or_follower
+    assert response.throttle_time

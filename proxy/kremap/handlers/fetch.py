@@ -9,9 +9,24 @@ from kremap.handlers.client import Client
 from kremap.handlers.declare import Body, translates_frames
 from kremap.wire import fetch
 from kremap.wire.api import Api
-from kremap.wire.errors import KafkaError
+from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.fetch import FetchResponse
 from kremap.wire.frames import Request
+
+# Java's consumer throws on an error that it doesn't expect in a row, however retriable that is elsewhere. Any
+# other is told as a move of the leader, so that the client asks for metadata, which names a lasting cause.
+_EXPECTED_BY_CONSUMERS = frozenset(
+    (
+        ErrorCode.not_leader_or_follower,
+        ErrorCode.fenced_leader_epoch,
+        ErrorCode.unknown_leader_epoch,
+        ErrorCode.kafka_storage_error,
+        ErrorCode.unknown_topic_or_partition,
+        ErrorCode.unknown_topic_id,
+        ErrorCode.offset_out_of_range,
+        ErrorCode.topic_authorization_failed,
+    )
+)
 
 
 @translates_frames(
@@ -31,6 +46,8 @@ async def handle_fetch(client: Client, request: Request) -> Body:
         if fetched.error:
             route = session.routes[cursor.key]
             client.report(request, fetched.error, getattr(route, "message", None), route, cursor.lane)
+            if fetched.error not in _EXPECTED_BY_CONSUMERS:
+                fetched.error = ErrorCode.not_leader_or_follower
     for key, rows in relayed.topics:
         cursors = session.topics[key]
         answers |= {cursors[fetched.partition]: fetched for fetched in rows}
@@ -38,5 +55,6 @@ async def handle_fetch(client: Client, request: Request) -> Body:
     client.backend.cluster.learn_brokers(relayed.endpoints)
     leaders = {fetched.leader.broker_id for fetched in answers.values() if fetched.leader}
     endpoints = await client.endpoints(leaders) if leaders else ()
-    response = FetchResponse(topics, 0, session.id, relayed.throttle_ms, endpoints)
+    throttle_ms = max(relayed.throttle_ms, client.upstream.throttle_ms)  # a probe may have been throttled
+    response = FetchResponse(topics, 0, session.id, throttle_ms, endpoints)
     return fetch.encode_response(request.version, response)

@@ -85,6 +85,7 @@ def test_offsets_of_a_migrated_topic_are_not_deleted_while_a_classic_member_subs
     def delete_offsets(group):
         topics = [{"name": migrated, "partitions": [{"partition_index": index} for index in (2, 4)]}]
         rows = client.call(Api.OFFSET_DELETE, 0, group_id=group, topics=topics).topics[0].partitions
+        rows = sorted(rows, key=lambda row: row.partition_index)
         return [row.error_code for row in rows], client.committed(group, migrated, [2])[2].committed_offset
 
     missing = ErrorCode.unknown_topic_or_partition

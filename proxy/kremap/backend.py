@@ -71,7 +71,7 @@ class Backend:
         await self.catalog.refresh()
         sweep_seconds = self.config.kafka.group_sweep_interval_secs
         chores = [
-            every(_CONTACT_SECONDS, self.store.keep_in_touch),
+            every(_CONTACT_SECONDS, self.catalog.contact.keep_in_touch),
             every(_CONTACT_SECONDS, self.thaw_abandoned),
             every(HEARTBEAT_SECONDS, self.replicas.send_heartbeat),
             every(TICK_SECONDS, self.snapshotter.save_snapshots),

@@ -88,9 +88,9 @@ class Rights:
         self._upstream = upstream
         self._until: dict[tuple[str, str], float] = {}  # by right and topic
 
-    def has(self, right: Right, topic: str) -> bool:
-        """Whether the broker has allowed it so lately that it needn't be asked."""
-        return now() < self._until.get((right._name_, topic), 0)
+    def has(self, right: Right, topic: str, ahead: float = 0) -> bool:
+        """Whether the broker has allowed it so lately that it needn't be asked, now or `ahead` seconds on."""
+        return now() + ahead < self._until.get((right._name_, topic), 0)
 
     def note(self, right: Right, topic: str) -> None:
         """The broker has just allowed it, as by taking a write."""
@@ -98,10 +98,12 @@ class Rights:
             self._until = {key: until for key, until in self._until.items() if until > now()}
         self._until[right._name_, topic] = now() + right._value_.holds_seconds
 
-    async def refusals(self, right: Right, topics: Collection[str] | Mapping[str, int]) -> dict[str, Fault]:
+    async def refusals(
+        self, right: Right, topics: Collection[str] | Mapping[str, int], *, ahead: float = 0
+    ) -> dict[str, Fault]:
         """For each topic where the client lacks a right, why. ALTER needs the broker's partition counts."""
         counts = topics if isinstance(topics, Mapping) else dict.fromkeys(topics, 0)
-        asked = {name: count for name, count in counts.items() if not self.has(right, name)}
+        asked = {name: count for name, count in counts.items() if not self.has(right, name, ahead)}
         answers = await right.value.ask(self._upstream, asked) if asked else {}
         refused = {}
         for name in asked:
@@ -109,6 +111,7 @@ class Rights:
             if answer is not None and answer.error == right.value.allowed_if:
                 self.note(right, name)
             else:
+                self._until.pop((right._name_, name), None)
                 refused[name] = answer if answer and answer.error else _NO_ANSWER
         return refused
 

@@ -1,19 +1,24 @@
 """The topics as one client may see them: the broker judges Metadata on the client's own connection."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 from uuid import UUID
 
-from kremap.control.catalog import Catalog, Found
+from kremap.access.needs import Need
+from kremap.control.catalog import UNDECIDED, Catalog, Found
 from kremap.control.registry import StateStore
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
 from kremap.wire.primitives import TopicKey
 
+K = TypeVar("K")
+
 
 class View:
     def __init__(self, catalog: Catalog, store: StateStore, upstream: Connection) -> None:
+        self.need = Need.BARRIER  # of the request that is being served
         self._catalog = catalog
         self._store = store
         self._upstream = upstream
@@ -21,28 +26,33 @@ class View:
         self._routes: dict[TopicKey, PassThrough | Remapped] = {}
 
     async def find(self, names: Iterable[str], **options: bool) -> dict[str, Found]:
-        async with asyncio.timeout(self._timeout):
-            return await self._catalog.find(names, self._upstream, **options)
+        wanted = list(names)
+        return await self._find(lambda lags: self._catalog.find(wanted, self._upstream, lags, **options))
 
     async def find_ids(self, ids: Iterable[UUID], **options: bool) -> dict[UUID, Found]:
-        async with asyncio.timeout(self._timeout):
-            return await self._catalog.find_ids(ids, self._upstream, **options)
+        wanted = list(ids)
+        return await self._find(lambda lags: self._catalog.find_ids(wanted, self._upstream, lags, **options))
 
     async def find_all(self, **options: bool) -> dict[str, Found]:
+        return await self._find(lambda lags: self._catalog.find_all(self._upstream, lags, **options))
+
+    async def _find(self, find: Callable[[bool], Awaitable[dict[K, Found]]]) -> dict[K, Found]:
+        """`find` is told whether it may go on without a barrier, should the state topic not answer."""
         async with asyncio.timeout(self._timeout):
-            return await self._catalog.find_all(self._upstream, **options)
+            began = now()
+            found = await find(self.need is not Need.BARRIER)
+            routes = [each.route for each in found.values()]
+            is_outdated = self._store.known_at < began and self._must_wait(self._expired(routes))
+            return await find(False) if is_outdated or self._is_undecided(routes) else found
 
     async def routes(self, keys: Iterable[TopicKey]) -> dict[TopicKey, Route]:
         """A connection's first use of a topic looks it up afresh, behind a barrier on the state topic.
 
         Every route that it returns is current as it returns.
         """
-        wanted, age = list(keys), now() - self._store.known_at
-        for key in wanted:
-            if (known := self._routes.get(key)) and age > known.trusted_seconds:  # its lease is running out
-                await self.catch_up()
-                break
-        routes: dict[TopicKey, Route | None] = {key: self._routes.get(key) for key in wanted}
+        routes: dict[TopicKey, Route | None] = {key: self._routes.get(key) for key in keys}
+        if expired := self._expired(routes.values()):
+            await (self.catch_up() if self._must_wait(expired) else self._catalog.contact.try_barrier())
         while stale := [key for key, route in routes.items() if not _holds(route)]:
             if names := [key for key in stale if isinstance(key, str)]:
                 routes.update((name, found.route) for name, found in (await self.find(names)).items())
@@ -56,11 +66,33 @@ class View:
             }
         return routes  # type: ignore[return-value]  # none is None by now
 
+    async def confirm(self, routes: Iterable[Route]) -> None:
+        """For an answer that would do harm if a cut-over had outdated one of these."""
+        if self._expired(routes):
+            await self.catch_up()
+
     async def catch_up(self) -> None:
         """Afterwards, a route that a registration has outdated is no longer current."""
         async with asyncio.timeout(self._timeout):
-            await self._store.barrier()
+            await self._catalog.contact.barrier()
+
+    def _expired(self, routes: Iterable[Route | None]) -> list[PassThrough | Remapped]:
+        """Those whose lease has run out, or is about to."""
+        age = now() - self._store.known_at
+        return [
+            each for each in routes if each and not isinstance(each, Refusal) and age > each.trusted_seconds
+        ]
+
+    def _must_wait(self, expired: list[PassThrough | Remapped]) -> bool:
+        return any(self.need is not Need.ROUTE or route.migration for route in expired)
+
+    def _is_undecided(self, routes: list[Route]) -> bool:
+        """A request that only reads is not held up by some of its topics. Clients ask for those again."""
+        undecided = sum(route is UNDECIDED for route in routes)
+        return undecided > 0 and (self.need is not Need.ROUTE or undecided == len(routes))
 
 
 def _holds(route: Route | None) -> bool:
-    return route is not None and (isinstance(route, Refusal) or route.is_current)
+    if isinstance(route, Refusal):
+        return route is not UNDECIDED
+    return route is not None and route.is_current

@@ -6,12 +6,14 @@ that one topic's metadata, so a client's rights decide what it is told, and neve
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple, get_args
 from uuid import UUID
 
 from kremap.config import MappingConfig
 from kremap.config.rules import is_internal
 from kremap.control import homes
+from kremap.control.contact import Contact
 from kremap.control.enrolment import try_to_register
 from kremap.control.registry import StateStore
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
@@ -27,6 +29,7 @@ from kremap.wire.messages import Message
 
 UNKNOWN = Refusal(ErrorCode.unknown_topic_or_partition)
 UNKNOWN_ID = Refusal(ErrorCode.unknown_topic_id)
+UNDECIDED = Refusal(ErrorCode.leader_not_available, "kremap can't read its state topic at the moment")
 
 
 class Found(NamedTuple):
@@ -39,6 +42,7 @@ class Catalog:
         """Unless it `serves`, it changes nothing in Kafka."""
         self.rules = rules = rules if serves else MappingConfig()
         self.refusals: dict[str, str] = {}  # why, by name
+        self.contact = Contact(store)
         self._serves = serves
         self._store = store
         self._storage = storage
@@ -54,10 +58,13 @@ class Catalog:
         return [route for route in self._routes.values() if isinstance(route, Remapped) and route.is_current]
 
     async def find(
-        self, names: Iterable[str], via: Connection | None = None, **more: bool
+        self, names: Iterable[str], via: Connection | None = None, may_lag: bool = False, /, **more: bool
     ) -> dict[str, Found]:
-        """Looks names up afresh. On a client's connection, the broker applies that client's ACLs."""
-        await self._store.barrier()
+        """Looks names up afresh. On a client's connection, the broker applies that client's ACLs.
+
+        If it `may_lag` and the state topic doesn't answer, a name with no route yet is `UNDECIDED`.
+        """
+        is_fresh = await self._catch_up(may_lag)
         wanted = list(dict.fromkeys(names))
         while wanted:
             switches = self._switches
@@ -67,13 +74,29 @@ class Catalog:
                 for each in (await self._cluster.metadata({*stored.values()}, via, **more)).topics
             }
             if switches == self._switches:
-                routes = await asyncio.gather(*(self._route(name, topics[stored[name]]) for name in wanted))
+                found = await asyncio.gather(
+                    *(self._found(name, topics[stored[name]], is_fresh) for name in wanted)
+                )
             if switches == self._switches:
-                return {
-                    name: Found(route, topics[stored[name]])
-                    for name, route in zip(wanted, routes, strict=True)
-                }
+                return dict(zip(wanted, found, strict=True))
         return {}
+
+    async def _catch_up(self, may_lag: bool) -> bool:
+        if may_lag:
+            return await self.contact.try_barrier()
+        await self.contact.barrier()
+        return True
+
+    async def _found(self, name: str, topic: Message, is_fresh: bool) -> Found:
+        """A registry that lags can't say that a name is missing or refused, or that it passes through."""
+        if is_fresh or topic.error_code == ErrorCode.topic_authorization_failed:
+            return Found(await self._route(name, topic), topic)
+        kept = self._routes.get(topic.topic_id)
+        if self._is_registered(topic) or (isinstance(kept, PassThrough) and not kept.has_rule):
+            route = await self._route(name, topic)
+            if not isinstance(route, Refusal):
+                return Found(route, topic)
+        return Found(UNDECIDED, replace(topic, error_code=UNDECIDED.error))  # so that nobody creates it
 
     async def locate(self, names: Iterable[str]) -> dict[str, str]:
         """The broker's name for each. The broker is asked only about names that have several candidates."""
@@ -97,41 +120,51 @@ class Catalog:
         return {each.name: each.topic_id for each in topics if each.error_code != UNKNOWN.error}
 
     async def find_ids(
-        self, ids: Iterable[UUID], via: Connection | None = None, **more: bool
+        self, ids: Iterable[UUID], via: Connection | None = None, may_lag: bool = False, /, **more: bool
     ) -> dict[UUID, Found]:
         ids = set(ids)
         topics = (await self._cluster.metadata(ids - {NO_ID}, via)).topics
-        await self._store.barrier()
+        is_fresh = await self._catch_up(may_lag)
         names = {topic.topic_id: self.client_name(topic) for topic in topics if not topic.error_code}
-        by_name = await self.find(names.values(), via, **more)
+        by_name = await self.find(names.values(), via, may_lag, **more)
         found = {NO_ID: Found(UNKNOWN_ID, None)} if NO_ID in ids else {}
         for topic in topics:
             named = by_name.get(names.get(topic.topic_id, ""))
             if named and named.metadata.topic_id == topic.topic_id:
                 found[topic.topic_id] = named
+            elif not (is_fresh or topic.error_code):
+                found[topic.topic_id] = Found(UNDECIDED, topic)
             else:  # the id may be that of a migration's source, which clients no longer see
                 refusal = Refusal(topic.error_code or UNKNOWN_ID.error, name=names.get(topic.topic_id))
                 found[topic.topic_id] = Found(refusal, topic)
         return found
 
-    async def find_all(self, via: Connection | None = None, **more: bool) -> dict[str, Found]:
+    async def find_all(
+        self, via: Connection | None = None, may_lag: bool = False, /, **more: bool
+    ) -> dict[str, Found]:
         """Every topic that clients see. Listing a topic is not asking for it, so no pattern registers one."""
-        await self._store.barrier()
+        is_fresh = await self._catch_up(may_lag)
         while True:
             switches = self._switches
-            found = await self._find_all(via, more)
+            found = await self._find_all(via, is_fresh, more)
             if switches == self._switches:
                 return found
 
-    async def _find_all(self, via: Connection | None, more: dict[str, bool]) -> dict[str, Found]:
+    async def _find_all(
+        self, via: Connection | None, is_fresh: bool, more: dict[str, bool]
+    ) -> dict[str, Found]:
         topics = {topic.name: topic for topic in (await self._cluster.metadata(None, via, **more)).topics}
         found = {}
         for name, stored in (await self.locate(map(self.client_name, topics.values()))).items():
             if (topic := topics.get(stored)) is None:
                 continue
             rule = self.rules.rule_for(name)
-            if self._is_registered(topic) or name in self.refusals or (rule and rule.kind == "name"):
+            may_be_registered = not is_fresh and rule and not rule.passes_through
+            is_named = name in self.refusals or (rule and rule.kind == "name")
+            if self._is_registered(topic):
                 route = await self._route(name, topic)
+            elif is_named or may_be_registered:
+                route = (await self._found(name, topic, is_fresh)).route
             else:
                 route = UNKNOWN if topic.name in self._reserved else PassThrough(name, topic.topic_id, False)
             if route is not UNKNOWN:

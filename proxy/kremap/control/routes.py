@@ -23,6 +23,8 @@ _SETTINGS_SECONDS = 60
 _FRESH_SETTINGS_SECONDS = 0.5
 _ANSWER_SECONDS = 1  # the least that is left of a lease as a request goes to the broker
 
+TRUSTED_SECONDS = LONG_LEASE_SECONDS - _ANSWER_SECONDS
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -54,7 +56,7 @@ class _Movable:
     is_frozen = False
     has_moved = False  # clients may have known another topic under this name
     draining_since: float | None = None  # by the wall clock
-    trusted_seconds = LONG_LEASE_SECONDS - _ANSWER_SECONDS  # after a barrier on the state topic
+    trusted_seconds = TRUSTED_SECONDS  # after a barrier on the state topic
 
     def follow(self, migration: Registration | None) -> None:
         phase = migration and migration.phase

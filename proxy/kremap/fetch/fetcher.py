@@ -1,26 +1,27 @@
 """Drives one connection's fetches: passes over its lanes, the relay of other partitions, and the wait."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kremap.access.rights import Right, Rights
 from kremap.access.view import View
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.fetch.fetch_pass import FetchPass
+from kremap.fetch.relay import BRIEF_WAIT_MS, STANDING_WAIT_MS, Question, Relay, is_urgent
 from kremap.fetch.session import UNREADABLE, Session, SessionCursor
 from kremap.log.entry import MAGIC
 from kremap.storage.cache import Cache
+from kremap.storage.cursors import FetchResult
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
-from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode
 from kremap.wire.fetch import Fetched, FetchRequest, FetchResponse
 from kremap.wire.primitives import TopicKey
 from kremap.wire.walk import any_batch_begins_with_key
 
-# The broker serves a connection one request at a time, and lanes may get news meanwhile.
-_MIXED_WAIT_MS = 20
+_RIGHTS_AHEAD_SECONDS = 2 * STANDING_WAIT_MS / 1000
 _NOTHING = FetchResponse([])
 
 
@@ -35,6 +36,7 @@ class Fetcher:
         self, cluster: Cluster, upstream: Connection, view: View, rights: Rights, cache: Cache
     ) -> None:
         self.session = Session(self._end_wait)
+        self.relay = Relay(upstream, self._end_wait)
         self._cluster = cluster
         self._upstream = upstream
         self._view = view
@@ -89,16 +91,19 @@ class Fetcher:
             has_enough = result.available >= min_bytes or result.is_full() or result.is_replay
             is_done = has_enough or cannot_wait or result.has_errors or left_ms <= 0 or self._is_ending
             if passing:
-                wait_ms = 0 if is_done else min(left_ms, _MIXED_WAIT_MS) if has_lanes else left_ms
-                relayed = await self._relay(
-                    version, asked, passing, result.size, min_bytes - result.available, wait_ms
-                )
-                is_done = is_done or not has_lanes or _is_worth_sending(relayed, min_bytes - result.available)
+                wanted = {cursor: cursor.wanted for cursor in passing}
+                question = Question(version, asked.read_committed, asked.rack, asked.max_bytes, wanted)
+                if is_done:
+                    relayed = await self._relay_at_once(question, asked, result)
+                else:
+                    relayed, is_done = await self._relay_waiting(question, asked, result, deadline, has_lanes)
                 if not is_done and (unreadable := self._unreadable(relayed)):  # else the broker may not wait
                     errors |= unreadable
                     passing, relayed = [each for each in passing if each not in errors], _NOTHING
             elif not is_done:
                 await self._await_news(deadline - now())
+            if is_done and _resets(result.answers.values() if result.has_errors else (), relayed):
+                await self._view.confirm(session.routes.values())
             if self._has_moved():
                 for cursor in session.cursors():  # the answers so far are dropped
                     cursor.wake()
@@ -138,48 +143,100 @@ class Fetcher:
             if row.error in UNREADABLE
         }
 
-    async def _relay(
-        self,
-        version: int,
-        asked: FetchRequest,
-        cursors: list[SessionCursor],
-        size: int,
-        min_bytes: int,
-        wait_ms: int,
+    async def _relay_at_once(
+        self, question: Question, asked: FetchRequest, lanes: FetchResult
     ) -> FetchResponse:
-        """Without a session of its own on the broker."""
-        topics = list(grouped((cursor.key, cursor.wanted) for cursor in cursors).items())
-        max_bytes = min(max(asked.max_bytes - size, 0), max(2 * self._cache.response_bytes, asked.min_bytes))
-        request = FetchRequest(
-            topics, wait_ms, max(min_bytes, 0), max_bytes, asked.read_committed, rack=asked.rack
-        )
-        response = await self._upstream.fetch(version, request)
+        """What the lanes have goes out without waiting for a standing Fetch."""
+        is_pressing = lanes.size or lanes.has_errors or self._is_ending
+        if is_pressing and self.relay.is_standing and (quiet := self.relay.quiet_answer(question)):
+            return quiet
+        await self.relay.make_way()
+        return await self._ask(question, asked, lanes, 0)
+
+    async def _relay_waiting(
+        self, question: Question, asked: FetchRequest, lanes: FetchResult, deadline: float, has_lanes: bool
+    ) -> tuple[FetchResponse, bool]:
+        """The broker's answer, and whether the client gets that now. If not, the lanes have a pass first."""
+        relay, missing = self.relay, _missing_bytes(asked, lanes)
+        if relay.is_standing:
+            stands = relay.quiet_answer(question) is not None
+        else:
+            stands = has_lanes and relay.may_stand(question) and await self._renew_rights()
+        if not stands:
+            await relay.make_way()
+            left_ms = max(int((deadline - now()) * 1000), 0)
+            answer = await self._ask(
+                question, asked, lanes, min(left_ms, BRIEF_WAIT_MS) if has_lanes else left_ms
+            )
+            return answer, not has_lanes or _is_worth_sending(answer, missing)
+        if self.session.has_news:
+            return _NOTHING, False
+        relay.stand(question, self._room(asked, 0), _ms_until(deadline))
+        try:
+            await self._await_news(None)
+        finally:
+            taken = relay.take()
+        if taken is None or lanes.size:  # a standing Fetch leaves no room for the lanes' records
+            return _NOTHING, False
+        await self._note_served(taken)
+        return taken, _is_worth_sending(taken, missing) or (now() >= deadline and not self.session.has_news)
+
+    async def _renew_rights(self) -> bool:
+        """Early, since a probe behind a standing Fetch would hold the lanes up. Returns whether all hold."""
+        topics = [route.stored_name for route in self.session.routes.values() if isinstance(route, Remapped)]
+        return not await self._rights.refusals(Right.READ, topics, ahead=_RIGHTS_AHEAD_SECONDS)
+
+    def _room(self, asked: FetchRequest, taken: int) -> int:
+        return min(max(asked.max_bytes - taken, 0), max(2 * self._cache.response_bytes, asked.min_bytes))
+
+    async def _ask(
+        self, question: Question, asked: FetchRequest, lanes: FetchResult, wait_ms: int
+    ) -> FetchResponse:
+        room, missing = self._room(asked, lanes.size), _missing_bytes(asked, lanes)
+        response = await self.relay.ask(question, room, missing, wait_ms)
+        await self._note_served(response)
+        return response
+
+    async def _note_served(self, response: FetchResponse) -> None:
+        """Those that had records come last in the next request, as in a broker's session."""
         unattached, may_hold_entries = self.session.unattached, False
         for key, rows in response.topics:
             if served := [row for row in rows if row.records]:
                 may_hold_entries = may_hold_entries or _may_hold_entries(self.session.routes[key], served)
             for cursor in [self.session.topics[key][row.partition] for row in served]:
-                unattached[cursor] = unattached.pop(
-                    cursor
-                )  # last in the next request, as in a broker's session
-        if (
-            may_hold_entries
-        ):  # the topic was registered, and another replica wrote before this one heard of it
+                unattached[cursor] = unattached.pop(cursor)
+        if may_hold_entries:  # another replica registered the topic, and wrote before this one heard of it
             await self._view.catch_up()
-        return response
 
-    async def _await_news(self, seconds: float) -> None:
+    async def _await_news(self, seconds: float | None) -> None:
         if not self.session.has_news:
             loop = asyncio.get_running_loop()
-            self._waiter, timer = loop.create_future(), loop.call_later(seconds, self._end_wait)
+            self._waiter = loop.create_future()
+            timer = None if seconds is None else loop.call_later(seconds, self._end_wait)
             try:
                 await self._waiter
             finally:
-                timer.cancel()
+                if timer:
+                    timer.cancel()
 
     def _end_wait(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _missing_bytes(asked: FetchRequest, lanes: FetchResult) -> int:
+    return min(asked.min_bytes, asked.max_bytes) - lanes.available
+
+
+def _ms_until(deadline: float) -> int:
+    """Rounded up, and the broker's clock counts whole milliseconds too."""
+    return max(int((deadline - now()) * 1000) + 2, 0)
+
+
+def _resets(own: Iterable[Fetched], relayed: FetchResponse) -> bool:
+    """Whether a consumer would give up its position. That may be one in a copy that has taken over."""
+    rows = [*own, *(row for _, its in relayed.topics for row in its)]
+    return any(row.error == ErrorCode.offset_out_of_range or row.diverging for row in rows)
 
 
 def _may_hold_entries(route: Route, rows: list[Fetched]) -> bool:
@@ -190,6 +247,6 @@ def _may_hold_entries(route: Route, rows: list[Fetched]) -> bool:
 
 def _is_worth_sending(response: FetchResponse, min_bytes: int) -> bool:
     rows = [fetched for _, rows in response.topics for fetched in rows if fetched.error not in UNREADABLE]
-    if response.throttle_ms or any(row.error or row.diverging or row.preferred_replica >= 0 for row in rows):
+    if response.throttle_ms or any(map(is_urgent, rows)):
         return True
     return sum(len(part) for row in rows for part in row.records) >= min_bytes

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from uuid import UUID
 
+from kremap.access.needs import need_of
 from kremap.access.rights import Rights
 from kremap.access.view import View
 from kremap.auth.login import Login
@@ -22,6 +23,7 @@ from kremap.produce.writer import Writer
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
 from kremap.upstream.connection import Connection
+from kremap.wire.api import Api
 from kremap.wire.errors import error_name, is_retriable
 from kremap.wire.frames import Request
 from kremap.wire.hints import Endpoint
@@ -66,6 +68,11 @@ class Client:
         self.shared_topics: set[PassThrough] = set()  # in its share session on the broker
         self._addresses = addresses
         self._local = local
+
+    def begin(self, request: Request) -> None:
+        self.upstream.client_id, self.view.need = request.client_id, need_of(request.api)
+        if request.api is not Api.FETCH:
+            self.fetcher.relay.note_other_use()
 
     def close(self) -> None:
         self.writer.close()

@@ -119,9 +119,8 @@ class Proxy:
 
     @property
     def _readiness_word(self) -> str:
-        return (
-            "out of touch" if self._phase == "serving" and not self._backend.store.in_touch else self._phase
-        )
+        is_out_of_touch = self._phase == "serving" and not self._backend.catalog.contact.has_lease
+        return "out of touch" if is_out_of_touch else self._phase
 
     def _readiness(self) -> Page:
         return Page(200 if self._readiness_word == "serving" else 503, f"{self._readiness_word}\n".encode())

@@ -169,7 +169,8 @@ class ClientConnection(Channel):
         handle = self._handles.get((request.api, request.version)) or self._find_handle(client, request)
         if not client.backend.store.in_touch:
             raise Unreachable("the proxy has lost touch with its state topic")
-        taken, client.upstream.client_id = _Taken(request, size, now()), request.client_id
+        taken = _Taken(request, size, now())
+        client.begin(request)
         metrics.requests.values[request.api.label] += 1
         if self._logs_requests:
             log.debug(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from bench import limits, report, scale, tail, throughput
+from bench import limits, outages, report, scale, tail, throughput
 from bench.clients import java_client, lean_client, librdkafka_client
 from bench.meters import cores_awake
 from bench.site import Site
@@ -33,6 +33,7 @@ def _benchmarks(turns):
         for module in (throughput, scale)
         for case in module.CASES
     ]
+    listed += [(name, brokers, lambda site, _, run=run: run(site)) for name, brokers, run in outages.CASES]
     others = {
         "latency, 100 on 10": lambda site, clients: tail.latency(site, clients["java"], turns, 100),
         "latency, 1,000 on 100": lambda site, clients: tail.latency(site, clients["java"], turns, 1000),

@@ -96,7 +96,7 @@ def test_a_group_with_a_pattern_is_subscribed_anew_once_and_then_reads_on(move, 
                 writers.await_progress()
         group.assert_reads(writers.acknowledged)
         patterns = [each.subscribed_topic_regex for each in members()]
-        assert patterns == [f"(?:{topic.name})|{re.escape(moving.copy)}"]
+        assert patterns == [f"(?:{topic.name})|kremap:|{re.escape(moving.copy)}"]
 
 
 @pytest.mark.soak

@@ -129,9 +129,8 @@ class Proxy:
     def _readiness_word(self) -> str:
         if self._backend.store.level_fault:
             return "too old"
-        return (
-            "out of touch" if self._phase == "serving" and not self._backend.store.in_touch else self._phase
-        )
+        is_out_of_touch = self._phase == "serving" and not self._backend.catalog.contact.has_lease
+        return "out of touch" if is_out_of_touch else self._phase
 
     def _readiness(self) -> Page:
         if fault := self._backend.store.level_fault:

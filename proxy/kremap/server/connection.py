@@ -173,7 +173,8 @@ class ClientConnection(Channel):
             raise Unreachable(
                 client.backend.store.level_fault or "the proxy has lost touch with its state topic"
             )
-        taken, client.upstream.client_id = _Taken(request, size, now()), request.client_id
+        taken = _Taken(request, size, now())
+        client.begin(request)
         metrics.requests.values[request.api.label] += 1
         if self._logs_requests:
             log.debug(

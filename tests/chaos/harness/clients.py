@@ -112,6 +112,8 @@ class Transactional(Application):
             except KafkaException as error:
                 self._failed(error)
                 assert not self.stopping.is_set() or error.args[0].txn_requires_abort(), error
+            except SystemError as error:  # confluent-kafka's flush() can lose the exception that ended it
+                self._failed(error)
             with suppress(KafkaException):  # a producer that was fenced says so again
                 producer.purge()
                 producer.poll(0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kremap.wire import hints
 from kremap.wire.errors import BadFrame
 from kremap.wire.hints import Endpoint, Leader
-from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, decoder, size_of
+from kremap.wire.primitives import MAX_ROWS, Buffer, Reader, TopicKey, Writer, decoder, size_of
 
 FIRST_WITH_SESSIONS = 7
 FIRST_FLEXIBLE = 12
@@ -72,14 +72,14 @@ class FetchResponse(NamedTuple):
 
 @decoder
 def decode_request(version: int, body: Buffer) -> FetchRequest:
-    reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
+    reader = Reader(body, flexible=version >= FIRST_FLEXIBLE, max_rows=MAX_ROWS)
     by_id = version >= FIRST_WITH_TOPIC_IDS
     if version < 15:
         reader.integer(4)  # the replica id
     max_wait_ms, min_bytes, max_bytes, isolation = reader.unpack(_LIMITS)
     session_id, epoch = reader.unpack(_SESSION) if version >= FIRST_WITH_SESSIONS else (0, NO_SESSION)
     topics, forgotten = [], []
-    for _ in range(reader.count()):
+    for _ in range(reader.outermost(reader.count())):
         key = reader.topic(by_id=by_id)
         topics.append((key, [_decode_wanted(version, reader) for _ in range(reader.count())]))
         reader.tags()

@@ -4,22 +4,17 @@ A frame is an int32 size and that many bytes. `FrameReader` lends the socket a b
 it knows a frame's size it lends the rest of that frame, so a large payload is not copied.
 """
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 from kremap.wire.api import Api, is_flexible
 from kremap.wire.errors import BadFrame
-from kremap.wire.primitives import INT32, Buffer, Reader, Writer, decoder, size_of
+from kremap.wire.interpreter import blank
+from kremap.wire.primitives import INT32, MAX_ROWS, Buffer, Reader, Writer, decoder, size_of
 
 _SCRATCH_BYTES = 4096
 _APIS = {api.value: api for api in Api}
-
-# A bytearray that is not zeroed. That saves a pass, and its pages cost nothing until the bytes arrive.
-_blank = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
-    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
-)
 
 
 class FrameReader:
@@ -32,7 +27,7 @@ class FrameReader:
 
     def buffer(self) -> memoryview:
         if self.unfinished and self._frame is None:
-            self._frame = memoryview(_blank(None, self.unfinished))
+            self._frame = memoryview(blank(self.unfinished))
             self._frame[: self._filled] = self._scratch[: self._filled]
         return (self._scratch if self._frame is None else self._frame)[self._filled :]
 
@@ -81,7 +76,7 @@ class Request:
 @decoder
 def decode_request_frame(frame: memoryview) -> Request:
     """The body is only meaningful if `version` is in `api.versions`."""
-    reader = Reader(frame, flexible=False)
+    reader = Reader(frame, flexible=False, max_rows=MAX_ROWS)
     key = reader.integer(2)
     version = reader.integer(2)
     correlation_id = reader.integer(4)

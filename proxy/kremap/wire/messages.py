@@ -6,7 +6,7 @@ version. Fields that the version lacks are dropped, and those left out take thei
 """
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +16,7 @@ from kio.serial.errors import SerialError
 
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, ErrorCode
-from kremap.wire.primitives import Buffer
+from kremap.wire.primitives import INT64_MAX, MAX_ROWS, Buffer
 from kremap.wire.schema import fields_of, with_plain_times
 from kremap.wire.screen import screened
 
@@ -29,7 +29,7 @@ _REMEMBERED_RESPONSES = 16
 
 
 def decode_request(api: Api, version: int, body: Buffer) -> Message:
-    return _decode(with_plain_times(load_request_schema(api, version)), body)
+    return _decode(with_plain_times(load_request_schema(api, version)), body, MAX_ROWS)
 
 
 def decode_response(api: Api, version: int, body: Buffer) -> Message:
@@ -53,6 +53,25 @@ def encode_part(api: Api, version: int, part: Message, *path: str) -> bytes:
     for name in path:
         schema = next(field.structure for field in fields_of(schema) if field.name == name)
     return _encode(schema, part)
+
+
+def response_rows(api: Api, version: int, message: Message, enough: int) -> int:
+    """How many structures a response's arrays hold. It may stop counting once there are `enough`."""
+    return _rows(load_response_schema(api, version), message, enough)
+
+
+def _rows(schema: Any, message: Message, enough: int) -> int:
+    count = 0
+    for field in fields_of(schema):
+        if field.is_array and field.structure:
+            name = field.name
+            items: Any = message.get(name) if isinstance(message, Mapping) else getattr(message, name, None)
+            count += len(items) if isinstance(items, Sized) else 0
+            for item in items if isinstance(items, list | tuple) else ():
+                if count >= enough:
+                    return count
+                count += _rows(field.structure, item, enough - count)
+    return count
 
 
 def revise(message: Message, **changes: Any) -> dict[str, Any]:
@@ -87,9 +106,9 @@ def _build(schema: Any, message: Message) -> Any:
     return schema(**values)
 
 
-def _decode(schema: Any, body: Buffer) -> Message:
+def _decode(schema: Any, body: Buffer, max_rows: int = INT64_MAX) -> Message:
     try:
-        return entity_reader(schema)(screened(schema, body), 0)[0]
+        return entity_reader(schema)(screened(schema, body, max_rows), 0)[0]
     except (BadFrame, SerialError, KeyError, ValueError, OverflowError) as error:
         raise BadFrame(f"not a {schema.__name__}: {error}") from None
 

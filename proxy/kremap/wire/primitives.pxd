@@ -15,6 +15,8 @@ cdef class Reader:
     cdef const unsigned char[::1] _bytes
     cdef public bint flexible
     cdef public Py_ssize_t at
+    cdef readonly int64_t max_rows
+    cdef int64_t _rows
 
     cpdef tuple unpack(self, layout)
     @cython.locals(value=int64_t, index=Py_ssize_t)
@@ -24,6 +26,8 @@ cdef class Reader:
     cpdef int64_t length(self, int legacy_width=*) except? -2
     @cython.locals(count=int64_t)
     cpdef int64_t count(self) except -1
+    cpdef int64_t note_rows(self, int64_t count) except -1
+    cpdef int64_t outermost(self, int64_t count) except -1
     cpdef take(self, Py_ssize_t size)
     cpdef blob(self)
     cpdef string(self)

@@ -19,6 +19,10 @@ INT16 = Struct(">h")
 INT32 = Struct(">i")
 INT64_MAX = 2**63 - 1
 
+# Of a client's request: the items of all its arrays with its tagged fields, and those of an outermost array.
+MAX_ROWS = 250_000
+MAX_TOPICS = 20_000
+
 _NO_TAGS: dict[int, memoryview] = {}
 _REMEMBERED_IDS = 4096
 _FIELDS_BYTES = 128  # at first
@@ -87,10 +91,12 @@ def decoder(decode: Callable[P, T]) -> Callable[P, T]:
 
 
 class Reader:
-    def __init__(self, data: Buffer, *, flexible: bool) -> None:
+    def __init__(self, data: Buffer, *, flexible: bool, max_rows: int = INT64_MAX) -> None:
         self.data = self._bytes = data if isinstance(data, memoryview) else memoryview(data)
         self.flexible = flexible
         self.at = 0
+        self.max_rows = max_rows
+        self._rows = 0
 
     def unpack(self, layout: Struct) -> tuple[Any, ...]:
         values = layout.unpack_from(self.data, self.at)
@@ -127,6 +133,18 @@ class Reader:
         count = self.length()
         if count < 0:
             raise BadFrame("an array is null")
+        return self.note_rows(count)
+
+    def note_rows(self, count: int) -> int:
+        self._rows += count
+        if self._rows > self.max_rows:
+            raise BadFrame(f"the request has more than {self.max_rows} rows")
+        return count
+
+    def outermost(self, count: int) -> int:
+        """Checks the length of an array of topics, groups or the like, each of which takes a look-up."""
+        if count > MAX_TOPICS and self.max_rows < INT64_MAX:
+            raise BadFrame(f"the request names more than {MAX_TOPICS} topics, groups or resources")
         return count
 
     def take(self, size: int) -> memoryview:
@@ -156,7 +174,7 @@ class Reader:
         count = self.uvarint() if self.flexible else 0
         if not count:
             return _NO_TAGS
-        return {self.uvarint(): self.take(self.uvarint()) for _ in range(count)}
+        return {self.uvarint(): self.take(self.uvarint()) for _ in range(self.note_rows(count))}
 
     def rest(self) -> memoryview:
         return self.data[self.at :]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kremap.wire import hints
 from kremap.wire.hints import Endpoint, Leader
-from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, decoder, size_of
+from kremap.wire.primitives import MAX_ROWS, Buffer, Reader, TopicKey, Writer, decoder, size_of
 
 FIRST_FLEXIBLE = 9
 FIRST_WITH_HINTS = 10
@@ -44,11 +44,11 @@ class ProduceResponse(NamedTuple):
 
 @decoder
 def decode_request(version: int, body: Buffer) -> ProduceRequest:
-    reader = Reader(body, flexible=version >= FIRST_FLEXIBLE)
+    reader = Reader(body, flexible=version >= FIRST_FLEXIBLE, max_rows=MAX_ROWS)
     transactional_id = reader.string()
     acks = reader.integer(2)
     request = ProduceRequest(transactional_id, acks, reader.integer(4), [])
-    for _ in range(reader.count()):
+    for _ in range(reader.outermost(reader.count())):
         request.topics.append((reader.topic(by_id=version >= FIRST_WITH_TOPIC_IDS), _decode_records(reader)))
         reader.tags()
     reader.tags()

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from kremap.wire.errors import BadFrame, ErrorCode
-from kremap.wire.primitives import INT16, Buffer, Reader, Writer, decoder, text_of
+from kremap.wire.primitives import INT16, INT64_MAX, Buffer, Reader, Writer, decoder, text_of
 from kremap.wire.schema import Field, fields_of
 
 _SIZES = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "error_code": 2, "uuid": 16}
@@ -27,8 +27,9 @@ _Step = Callable[[Reader, _Edits], None]
 
 
 @decoder
-def screened(schema: Any, body: Buffer) -> bytes:
-    return _edited(_structure_step(schema), Reader(body, flexible=schema.__flexible__))
+def screened(schema: Any, body: Buffer, max_rows: int = INT64_MAX) -> bytes:
+    reader = Reader(body, flexible=schema.__flexible__, max_rows=max_rows)
+    return _edited(_structure_step(schema, is_outermost=True), reader)
 
 
 def _edited(step: _Step, reader: Reader) -> bytes:
@@ -43,14 +44,14 @@ def _edited(step: _Step, reader: Reader) -> bytes:
 
 
 @cache
-def _structure_step(schema: Any) -> _Step:
+def _structure_step(schema: Any, *, is_outermost: bool = False) -> _Step:
     steps: list[tuple[int, _Step]] = []  # each with the bytes of fixed size that come before it
     fixed = 0
     for field in (each for each in fields_of(schema) if each.tag is None):
         if field.kind in _SIZES and field.kind != "error_code" and not field.is_array:
             fixed += _SIZES[field.kind]
         else:
-            steps.append((fixed, _field_step(field)))
+            steps.append((fixed, _field_step(field, is_outermost=is_outermost)))
             fixed = 0
     tagged = {field.tag: _field_step(field) for field in fields_of(schema) if field.tag is not None}
 
@@ -74,7 +75,7 @@ def _tagged_value(step: _Step, value: memoryview) -> bytes:
     return edited
 
 
-def _field_step(field: Field) -> _Step:
+def _field_step(field: Field, *, is_outermost: bool = False) -> _Step:
     size = _SIZES.get(field.kind or "")
 
     def primitive(reader: Reader, _: _Edits) -> None:
@@ -85,7 +86,9 @@ def _field_step(field: Field) -> _Step:
     value = _structure_step(field.structure) if field.structure else plain
 
     def array(reader: Reader, edits: _Edits) -> None:
-        count = max(reader.length(), 0) if field.is_nullable else reader.count()
+        count = reader.note_rows(max(reader.length(), 0)) if field.is_nullable else reader.count()
+        if is_outermost:
+            reader.outermost(count)
         if count * (size or 1) > len(reader.data) - reader.at:
             raise BadFrame("an array is longer than its frame")
         reader.at += count * (size or 0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kremap.handlers.client import Client
+from kremap.pacing import coder
 from kremap.wire import messages
 from kremap.wire.api import Api
 from kremap.wire.frames import Request
@@ -15,6 +16,11 @@ from kremap.wire.messages import Message
 from kremap.wire.primitives import Buffer
 
 Body = list[Buffer]
+
+# Messages larger than this are decoded and encoded off the loop.
+QUICK_ROWS = 1000
+_QUICK_BYTES = 32 * 1024
+MANY_PARTITIONS = 20_000  # a Produce or Fetch with more lets others run between its steps
 
 
 class Pending(NamedTuple):
@@ -50,7 +56,26 @@ class Call(NamedTuple):
     async def forward(self, **changes: object) -> Message:
         """Sends the request on, with some fields changed. The broker has as long as the client waits."""
         message = messages.revise(self.message, **changes)
-        return await self.client.upstream.call(self.request.api, message, self.version, wait_ms=None)
+        api, version, upstream = self.request.api, self.version, self.client.upstream
+        if len(self.request.body) <= _QUICK_BYTES:
+            return await upstream.call(api, message, version, wait_ms=None)
+        encoded = await coder.run(messages.encode_request, api, version, message)
+        answer = await upstream.send(api, version, [encoded], wait_ms=None)
+        return await coder.run(messages.decode_response, api, version, answer)
+
+
+async def decode_call(client: Client, request: Request) -> Call:
+    api, version, body = request.api, request.version, request.body
+    if len(body) <= _QUICK_BYTES:
+        return Call(client, request, messages.decode_request(api, version, body))
+    return Call(client, request, await coder.run(messages.decode_request, api, version, body))
+
+
+async def _encode_response(request: Request, response: Message) -> bytes:
+    api, version = request.api, request.version
+    if messages.response_rows(api, version, response, QUICK_ROWS) < QUICK_ROWS:
+        return messages.encode_response(api, version, response)
+    return await coder.run(messages.encode_response, api, version, response)
 
 
 HANDLERS: dict[Api, Handler] = {}
@@ -85,8 +110,7 @@ def translates(
 
     def register(translate: Translate) -> Translate:
         async def handle(client: Client, request: Request) -> Body:
-            call = Call(client, request, messages.decode_request(api, request.version, request.body))
-            return [messages.encode_response(api, request.version, await translate(call))]
+            return [await _encode_response(request, await translate(await decode_call(client, request)))]
 
         declare(Handler(api, treatment, note, versions or api.versions, handle))
         return translate

@@ -53,11 +53,13 @@ async def describe_topic_partitions(call: Call) -> Message:
             topics.append({"name": name, "error_code": route.error} | operations_of(route, topic))
             continue
         row, rows = described[topic.name]
-        rows = _as_lanes(route, rows) if isinstance(route, Remapped) else rows
-        is_internal = row.is_internal or name in OWN_TOPICS
-        topics.append(
-            revise(row, name=name, partitions=rows[indexes.start : indexes.stop], is_internal=is_internal)
+        rows = (
+            _as_lanes(route, rows, indexes)
+            if isinstance(route, Remapped)
+            else rows[indexes.start : indexes.stop]
         )
+        is_internal = row.is_internal or name in OWN_TOPICS
+        topics.append(revise(row, name=name, partitions=rows, is_internal=is_internal))
     return {"topics": [*topics, *denied.values()], "next_cursor": next_cursor}
 
 
@@ -74,13 +76,8 @@ async def _describe_whole(call: Call, names: list[str]) -> dict[str, tuple[Messa
     return described
 
 
-def _as_lanes(topic: Remapped, rows: Iterable[Message]) -> list[Message]:
-    """A row for each virtual partition, in order, from those of the physical ones."""
-    lanes: dict[int, Message] = {}
-    for row in rows:
-        if row.partition_index < len(topic.logs):
-            fields = revise(row)
-            lanes |= {
-                lane: fields | {"partition_index": lane} for lane in topic.remapper.lanes(row.partition_index)
-            }
-    return [lanes[lane] for lane in sorted(lanes)]
+def _as_lanes(topic: Remapped, rows: Iterable[Message], lanes: range) -> list[Message]:
+    """A row for each of these virtual partitions, from those of the physical ones."""
+    physical = {row.partition_index: row for row in rows}
+    homes = ((lane, physical.get(topic.remapper.virtual_to_physical(lane))) for lane in lanes)
+    return [revise(row, partition_index=lane) for lane, row in homes if row]

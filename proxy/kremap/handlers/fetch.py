@@ -6,7 +6,8 @@ by its leader only, its batches carry no leader epoch, and its aborted data is r
 """
 
 from kremap.handlers.client import Client
-from kremap.handlers.declare import Body, translates_frames
+from kremap.handlers.declare import MANY_PARTITIONS, Body, translates_frames
+from kremap.pacing import long_rest
 from kremap.wire import fetch
 from kremap.wire.api import Api
 from kremap.wire.errors import KafkaError
@@ -19,6 +20,9 @@ from kremap.wire.frames import Request
 )
 async def handle_fetch(client: Client, request: Request) -> Body:
     asked, session = fetch.decode_request(request.version, request.body), client.fetcher.session
+    is_wide = sum([len(rows) for _, rows in asked.topics]) > MANY_PARTITIONS
+    if is_wide:
+        await long_rest()
     try:
         is_full = session.update(asked, request.version >= fetch.FIRST_WITH_TOPIC_IDS)
     except KafkaError as error:
@@ -26,7 +30,11 @@ async def handle_fetch(client: Client, request: Request) -> Body:
         return fetch.encode_response(request.version, FetchResponse([], error.code))
     if is_full and not session.id:
         asked = asked._replace(session_epoch=fetch.NO_SESSION)
+    if is_wide:
+        await long_rest()
     answers, has_errors, relayed = await client.fetcher.fetch(request.version, asked)
+    if is_wide:
+        await long_rest()
     for cursor, fetched in answers.items() if has_errors else ():
         if fetched.error:
             route = session.routes[cursor.key]
@@ -38,5 +46,7 @@ async def handle_fetch(client: Client, request: Request) -> Body:
     client.backend.cluster.learn_brokers(relayed.endpoints)
     leaders = {fetched.leader.broker_id for fetched in answers.values() if fetched.leader}
     endpoints = await client.endpoints(leaders) if leaders else ()
+    if is_wide:
+        await long_rest()
     response = FetchResponse(topics, 0, session.id, relayed.throttle_ms, endpoints)
     return fetch.encode_response(request.version, response)

@@ -8,23 +8,26 @@ from kremap.control.catalog import Found
 from kremap.control.routes import Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.create_topics import auto_create
-from kremap.handlers.declare import Body, Call, translates_frames
+from kremap.handlers.declare import QUICK_ROWS, Body, Call, decode_call, translates_frames
+from kremap.pacing import coder, paced
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.frames import Request
-from kremap.wire.messages import Message, decode_request, revise
+from kremap.wire.messages import Message, revise
 from kremap.wire.metadata import Listed, encode_response
 from kremap.wire.primitives import TopicKey
 
 _FIRST_WITH_NULL_FOR_ALL = 1
 _FIRST_WITH_IDS = 12  # versions 10 and 11 have the field, and refuse it
+_TOPICS_AT_ONCE = 500
+_LANES_PER_ROW = 20  # that take as long to encode
 
 
 @translates_frames(
     Api.METADATA, "Each physical partition is listed as its lanes. Auto-creation follows the rules."
 )
 async def metadata(client: Client, request: Request) -> Body:
-    call = Call(client, request, decode_request(request.api, request.version, request.body))
+    call = await decode_call(client, request)
     view, asked = client.view, call.message.topics
     options = {
         "include_topic_authorized_operations": getattr(
@@ -34,14 +37,17 @@ async def metadata(client: Client, request: Request) -> Body:
     ids = [row.topic_id for row in asked or () if getattr(row, "topic_id", None)]
     if call.version < _FIRST_WITH_IDS and (ids or any(row.name is None for row in asked or ())):
         refused = [revise(row, name=row.name or "", error_code=ErrorCode.invalid_request) for row in asked]
-        return encode_response(call.version, {}, [Listed(row) for row in refused])
-    found: dict[Any, Found]
+        return await _encode(call, {}, [Listed(row) for row in refused])
+    found: dict[Any, Found] = {}
     if asked is None or (not asked and call.version < _FIRST_WITH_NULL_FOR_ALL):
         found = await view.find_all(**options)
     elif ids:
-        found = await view.find_ids(ids, **options)
+        for first in range(0, len(ids), _TOPICS_AT_ONCE):
+            found |= await view.find_ids(ids[first : first + _TOPICS_AT_ONCE], **options)
     else:
-        found = await view.find([row.name or "" for row in asked], **options)
+        names = [row.name or "" for row in asked]
+        for first in range(0, len(names) or 1, _TOPICS_AT_ONCE):
+            found |= await view.find(names[first : first + _TOPICS_AT_ONCE], **options)
         if getattr(call.message, "allow_auto_topic_creation", True):
             async with client.in_time():
                 found |= await auto_create(call, found, **options)
@@ -51,8 +57,16 @@ async def metadata(client: Client, request: Request) -> Body:
         Api.METADATA, no_topics, max(call.version, _FIRST_WITH_NULL_FOR_ALL)
     )
     brokers = await advertised(call, response.brokers, "node_id")
-    topics = [_topic(call, key, *each) for key, each in found.items()]
-    return encode_response(call.version, revise(response, brokers=brokers), topics)
+    topics = [_topic(call, key, *each) async for key, each in paced(found.items())]
+    return await _encode(call, revise(response, brokers=brokers), topics)
+
+
+async def _encode(call: Call, response: Message, topics: list[Listed]) -> Body:
+    rows = sum(1 + len(revise(topic).get("partitions", ())) for topic, _ in topics[:QUICK_ROWS])
+    lanes = sum(sum(map(len, lanes or ())) for _, lanes in topics[:QUICK_ROWS])
+    if rows + lanes // _LANES_PER_ROW < QUICK_ROWS:
+        return encode_response(call.version, response, topics)
+    return await coder.run(encode_response, call.version, response, topics)
 
 
 def _topic(call: Call, key: TopicKey, route: Route, topic: Message) -> Listed:

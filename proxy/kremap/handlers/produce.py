@@ -11,8 +11,10 @@ from time import time
 from kremap.control.leases import Lease
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
-from kremap.handlers.declare import Body, Pending, translates_frames
+from kremap.handlers.declare import MANY_PARTITIONS, Body, Pending, translates_frames
 from kremap.handlers.rows import protected
+from kremap.pacing import inflater, long_rest, rest
+from kremap.produce.pauses import is_paused
 from kremap.produce.submission import Submission
 from kremap.telemetry import metrics
 from kremap.upstream.requests import grouped
@@ -35,6 +37,13 @@ Answers = list[tuple[TopicKey, list[Outcome]]]
 )
 async def handle_produce(client: Client, request: Request) -> Pending:
     asked = produce.decode_request(request.version, request.body)
+    if sum([len(partitions) for _, partitions in asked.topics]) > MANY_PARTITIONS:
+        await long_rest()
+    return await _take_in(client, request, asked)
+
+
+async def _take_in(client: Client, request: Request, asked: ProduceRequest) -> Pending:
+    """The connection begins no other request until this returns, which keeps its batches in order."""
     routes = await client.routes(key for key, _ in asked.topics)
     if len(routes) < len(asked.topics):
         rows = grouped((key, row) for key, partitions in asked.topics for row in partitions)
@@ -61,6 +70,10 @@ async def handle_produce(client: Client, request: Request) -> Pending:
                 answers.append((key, submission.admit(route, partitions)))
             else:
                 answers.append((key, [_refused(route, index) for index in dict(partitions)]))
+    if submission.unchecked:
+        await _check_rest(submission)
+        if await _has_changed(client, routes, asked.transactional_id):  # nothing was sent yet
+            return await _take_in(client, request, asked)
     is_any_refused = sum([len(outcomes) for _, outcomes in answers]) > len(submission.writes)
     refused = _by_stored_name(routes, answers) if is_any_refused and asked.acks else {}
 
@@ -76,6 +89,29 @@ async def handle_produce(client: Client, request: Request) -> Pending:
         relay = _relay(client, request.version, asked.acks, body)
     response = _respond(client, request, asked, routes, answers, refused, submission, written, relay, lease)
     return Pending(response, batches=sum([len(partitions) for _, partitions in asked.topics]))
+
+
+async def _check_rest(submission: Submission) -> None:
+    """As on a broker, the time that validation takes is not part of the request's timeout."""
+    began = now()
+    while submission.unchecked:
+        await rest()
+        if not submission.check_more():
+            try:
+                submission.checked(await inflater.run(submission.slow_check()))
+            except KafkaError as error:
+                submission.checked(error)
+    submission.deadline += now() - began
+
+
+async def _has_changed(client: Client, routes: dict[TopicKey, Route], transactional_id: str | None) -> bool:
+    """Whether a topic that could be written to has since moved, or been paused."""
+    usable = {key: route for key, route in routes.items() if not isinstance(route, Refusal)}
+    await client.routes(usable)  # it catches up with the registry if the lease is running out
+    for route in usable.values():
+        if await is_paused(client.backend.cluster, route, transactional_id):
+            return True
+    return False
 
 
 def _refused(route: Remapped | Refusal, index: int) -> Outcome:
@@ -134,6 +170,8 @@ async def _respond(
     if written:
         await written
         metrics.offsets_translated.value += len(submission.writes)
+    if len(submission.writes) > MANY_PARTITIONS:
+        await long_rest()
     if refused:
         await _put_denials_first(client, asked, refused)
     failed = [(key, outcome) for key, outcomes in topics for outcome in outcomes if outcome.error]

@@ -5,16 +5,16 @@ the rest. It sends the request on row for row, each lane as its physical partiti
 come back. So the order, the answer to a repeated row, and which of several errors wins are the broker's own.
 """
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import replace
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from kremap.config.rules import OWN_TOPICS
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
 from kremap.handlers.declare import Call
+from kremap.pacing import paced
 from kremap.upstream.cluster import NO_ID
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
@@ -126,6 +126,9 @@ class _Asked(NamedTuple):
     number: int  # of the partition, as the client knows it
 
 
+_Waiting = dict[tuple[TopicKey, int], list[_Asked]]  # by the topic and the partition that the broker knows
+
+
 async def translate_rows(
     call: Call,
     asks: Shape,
@@ -142,37 +145,40 @@ async def translate_rows(
         return revise(response, **{answers.topics: listed})
     routes = routes or await call.client.routes(map(asks.key_of, topics))
     forwarded, keys = [], {}
-    waiting: dict[tuple[TopicKey, int], deque[_Asked]] = defaultdict(deque)
-    for topic in topics:
+    waiting: _Waiting = defaultdict(list)
+    async for topic in paced(topics):
         key = asks.key_of(topic)
         stored, rows = stored_key(routes[key], key), []
         keys[stored] = key
-        for index, row in asks.rows_of(topic):
+        async for index, row in paced(asks.rows_of(topic)):
             rows.append(asks.renumbered(row, physical := index_of(routes[key], index)))
             waiting[stored, physical].append(_Asked(key, routes[key], index))
         forwarded.append(asks.topic(stored, rows))
     response = await call.forward(**{asks.topics: forwarded})
     results = []
-    for stored, pairs in _paired(answers, getattr(response, answers.topics), waiting):
-        results += [
-            answers.topic(key, (_for_client(call, answers, *pair, for_lane) for pair in its))
-            for key, its in groupby(pairs, lambda pair: pair[0].key)
-        ] or [answers.topic(keys.get(stored, stored), ())]
+    async for stored, pairs in _paired(answers, getattr(response, answers.topics), waiting):
+        runs: list[tuple[TopicKey, list[Message]]] = []
+        async for asked, row in paced(pairs):
+            if not runs or runs[-1][0] != asked.key:
+                runs.append((asked.key, []))
+            runs[-1][1].append(_for_client(call, answers, asked, row, for_lane))
+        results += [answers.topic(*run) for run in runs or [(keys.get(stored, stored), [])]]
     return revise(response, **{answers.topics: results})
 
 
-def _paired(
-    shape: Shape, topics: list[Message], waiting: dict[tuple[TopicKey, int], deque[_Asked]]
-) -> Iterator[tuple[TopicKey, list[tuple[_Asked, Message]]]]:
+async def _paired(
+    shape: Shape, topics: list[Message], waiting: _Waiting
+) -> AsyncIterator[tuple[TopicKey, list[tuple[_Asked, Message]]]]:
     """Each row of a response with what it answers. Where the broker merges repeats, it answers them all."""
-    left = Counter((shape.key_of(topic), index) for topic in topics for index, _ in shape.rows_of(topic))
-    for topic in topics:
+    total = Counter((shape.key_of(topic), index) for topic in topics for index, _ in shape.rows_of(topic))
+    seen: Counter[tuple[TopicKey, int]] = Counter()
+    async for topic in paced(topics):
         stored, pairs = shape.key_of(topic), []
-        for index, row in shape.rows_of(topic):
-            queue = waiting[stored, index]
-            left[stored, index] -= 1
-            answered = [queue.popleft()] if left[stored, index] and queue else dict.fromkeys(queue)
-            pairs += [(asked, row) for asked in answered]
+        async for index, row in paced(shape.rows_of(topic)):
+            place = stored, index
+            first, seen[place] = seen[place], seen[place] + 1
+            answered = waiting[place][first : None if seen[place] == total[place] else first + 1]
+            pairs += [(asked, row) for asked in dict.fromkeys(answered)]
         yield stored, pairs
 
 
@@ -212,7 +218,7 @@ async def all_lanes(
     """Topics that the broker chose to list, each physical partition as all of its lanes."""
     routes = await routes_of_stored(client, (getattr(topic, shape.name) for topic in topics))
     results = []
-    for topic in topics:
+    async for topic in paced(topics):
         route = routes.get(getattr(topic, shape.name))
         if isinstance(route, Remapped):
             rows = dict(shape.rows_of(topic))
@@ -222,12 +228,12 @@ async def all_lanes(
                 if index < len(route.logs)
                 for lane in route.remapper.lanes(index)
             )
-            shown = (
+            shown = [
                 shape.renumbered(
                     for_lane(route, lane, revise(rows[index])) if for_lane else rows[index], lane
                 )
-                for lane, index in lanes
-            )
+                async for lane, index in paced(lanes)
+            ]
             results.append(revise(topic, **shape.topic(route.name, shown)))
         elif route:
             results.append(topic)

@@ -19,7 +19,7 @@ cdef class ProduceMachine:
     cpdef submit(self, Submission submission)
     @cython.locals(queue=Queue, outcome=Outcome, owner=Submission, index=Py_ssize_t)
     cpdef answered(self, action, list outcomes, throttle_ms)
-    @cython.locals(queue=Queue, batch=PhysicalBatch, owner=Submission, deadline=double)
+    @cython.locals(queue=Queue, batch=PhysicalBatch, owner=Submission, deadline=double, room=Py_ssize_t)
     cdef _begin_round(self, double moment)
     @cython.locals(owner=Submission)
     cdef bint _tidy(self, Queue queue, double moment) except -1

@@ -31,6 +31,8 @@ from kremap.wire.batch import TRANSACTIONAL, Stamp
 from kremap.wire.errors import ErrorCode
 from kremap.wire.produce import Outcome
 
+_ROUND_WRITES = 8192  # a round with so many takes no further queue, as others wait while it is planned
+
 _TIMED_OUT = Fault(ErrorCode.request_timed_out, "the log didn't show the batch in time")
 _MOVED = Fault(ErrorCode.not_leader_or_follower, "the topic has moved, or is gone")
 _TOO_EARLY = Verdict(ErrorCode.not_enough_replicas, message="an earlier batch may still be on its way")
@@ -151,8 +153,10 @@ class ProduceMachine:
     def _begin_round(self, moment: float) -> Action | None:
         sending: list[Queue] = []
         others: list[Queue] = []
-        transaction, deadline = None, float("inf")
+        transaction, deadline, room = None, float("inf"), _ROUND_WRITES
         for queue in list(self._queues.values()):
+            if room <= 0:
+                break
             batch = self._plan(queue, moment) if self._tidy(queue, moment) else None
             if queue.state != "ready":
                 others.append(queue)
@@ -164,6 +168,7 @@ class ProduceMachine:
                     queue.log.appender.expect(batch)
                     queue.enter("in_flight")
                     sending.append(queue)
+                    room -= len(batch.writes)
         self._agenda.extend(sending)
         self._agenda.extend(others)
         self._deadline = deadline

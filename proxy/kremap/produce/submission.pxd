@@ -5,7 +5,7 @@ from kremap.wire.batch cimport Header
 from kremap.wire.produce cimport Outcome
 from kremap.wire.validation cimport Limits, validate
 
-cdef long long FIRST_WITH_IMPLICIT_TRANSACTIONS, TRANSACTIONAL
+cdef long long FIRST_WITH_IMPLICIT_TRANSACTIONS, TRANSACTIONAL, _BYTES_PER_BATCH, _SLICE_BYTES
 
 
 @cython.final
@@ -16,7 +16,13 @@ cdef class Submission:
     cdef readonly list writes
     cdef readonly dict unsettled
     cdef public object throttle_ms
+    cdef readonly object unchecked
     cdef object _now_ms
+    cdef long long _allowance
 
-    @cython.locals(outcome=Outcome, header=Header, write=Write, limits=Limits, homes=dict)
+    @cython.locals(outcome=Outcome, limits=Limits)
     cpdef list admit(self, topic, rows)
+    @cython.locals(header=Header)
+    cdef bint _check(self, topic, Limits limits, Outcome outcome, data) except -1
+    @cython.locals(write=Write)
+    cdef _accept(self, topic, log, Outcome outcome, batch, Header header)

@@ -13,6 +13,7 @@ from enum import IntEnum
 import cramjam
 import zstandard
 
+from kremap.wire.interpreter import blank
 from kremap.wire.lz4_frame import BadLz4, inflated_blocks
 from kremap.wire.primitives import INT32
 
@@ -26,6 +27,8 @@ _GZIP_STEP_BYTES = 4096
 _ZSTD_LARGEST_WINDOW = 2**27
 _ZSTD_REPEATED_BYTE = 1  # a type of block
 _MOST_EMPTY_STREAMS = 100  # Java skips an empty gzip member or snappy stream by recursion
+_ZSTD_MOST_BLOCKS = 1024  # that are stepped over for the shortcut
+_ANY_NUMBER = 2**31
 
 
 class Codec(IntEnum):
@@ -49,29 +52,30 @@ class Undecodable(ValueError):
 
 
 class InflatesTooFar(ValueError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"the batch inflates past the limit of {limit} bytes")
+    def __init__(self, limit: int, unit: str = "bytes") -> None:
+        super().__init__(f"the batch inflates past the limit of {limit} {unit}")
 
 
-def inflate(codec: int, data: memoryview, limit: int) -> memoryview:
+def inflate(codec: int, data: memoryview, limit: int, pieces: int = _ANY_NUMBER) -> memoryview:
     """For a stored batch. That may be LZ4 which Kafka can't read, since not every batch was checked."""
     if codec == Codec.LZ4:
         with suppress(cramjam.DecompressionError):
             return _inflate_stream(cramjam.lz4.decompress_into, data, limit)
-    return inflate_as_kafka(codec, data, limit)
+    return inflate_as_kafka(codec, data, limit, pieces)
 
 
-def inflate_as_kafka(codec: int, data: memoryview, limit: int) -> memoryview:
+def inflate_as_kafka(codec: int, data: memoryview, limit: int, pieces: int = _ANY_NUMBER) -> memoryview:
+    """`pieces` limits the blocks or members, which take time and memory however little they hold."""
     try:
         match codec:
             case Codec.NONE:
                 return data
             case Codec.GZIP:
-                return _inflate_gzip(data, limit)
+                return _inflate_gzip(data, limit, pieces)
             case Codec.SNAPPY:
-                return _inflate_snappy(data, limit)
+                return _inflate_snappy(data, limit, pieces)
             case Codec.LZ4:
-                return _inflate_lz4(data, limit)
+                return _inflate_lz4(data, limit, pieces)
             case Codec.ZSTD:
                 return _inflate_zstd(data, limit)
     except (cramjam.DecompressionError, zlib.error, BadLz4) as error:
@@ -79,7 +83,7 @@ def inflate_as_kafka(codec: int, data: memoryview, limit: int) -> memoryview:
     raise Undecodable(f"unknown compression type {codec}")
 
 
-def _inflate_gzip(data: memoryview, limit: int) -> memoryview:
+def _inflate_gzip(data: memoryview, limit: int, pieces: int) -> memoryview:
     """A stream may have several members. What follows one and is no member is ignored."""
     parts, room, at, empty = [], limit, 0, 0
     step = len(data)  # zlib copies the input that it leaves unused, so later members get a little at a time
@@ -92,27 +96,32 @@ def _inflate_gzip(data: memoryview, limit: int) -> memoryview:
             room, at = room - len(parts[-1]), at + len(piece) - len(member.unused_data)
             if room < 0:
                 raise InflatesTooFar(limit)
+        if len(parts) > pieces:
+            raise InflatesTooFar(pieces, "blocks")
         step, empty = _GZIP_STEP_BYTES, empty + (room == room_before)
         if empty > _MOST_EMPTY_STREAMS:
             raise Undecodable("the gzip stream has too many empty members")
     return memoryview(b"".join(parts))
 
 
-def _inflate_snappy(data: memoryview, limit: int) -> memoryview:
-    blocks = _xerial_blocks(data) if data[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC else [data]
+def _inflate_snappy(data: memoryview, limit: int, pieces: int) -> memoryview:
+    blocks = _xerial_blocks(data, pieces) if data[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC else [data]
     size = sum(map(cramjam.snappy.decompress_raw_len, blocks))
     if size > limit:
         raise InflatesTooFar(limit)
-    output, filled = memoryview(bytearray(size)), 0
+    output, filled = memoryview(blank(size)), 0
     for block in blocks:
         filled += cramjam.snappy.decompress_raw_into(block, output[filled:])
-    return output
+    return output[:filled]
 
 
-def _xerial_blocks(data: memoryview) -> list[memoryview]:
+def _xerial_blocks(data: memoryview, pieces: int) -> list[memoryview]:
     """Several streams may follow one another. Too few bytes for a length are ignored."""
     blocks, at, end, empty = [], _XERIAL_HEADER_BYTES, len(data), 0
+    room = pieces
     while at + 4 <= end:
+        if (room := room - 1) < 0:
+            raise InflatesTooFar(pieces, "blocks")
         (size,) = INT32.unpack_from(data, at)
         if 0 < size <= end - at - 4:
             blocks.append(data[at + 4 : at + 4 + size])
@@ -128,13 +137,15 @@ def _xerial_blocks(data: memoryview) -> list[memoryview]:
     return blocks
 
 
-def _inflate_lz4(data: memoryview, limit: int) -> memoryview:
+def _inflate_lz4(data: memoryview, limit: int, pieces: int) -> memoryview:
     blocks, room = [], limit
     for block in inflated_blocks(data):
         blocks.append(block)
         room -= len(block)
         if room < 0:
             raise InflatesTooFar(limit)
+        if len(blocks) > pieces:
+            raise InflatesTooFar(pieces, "blocks")
     return memoryview(b"".join(blocks))
 
 
@@ -156,9 +167,14 @@ def _inflate_zstd(data: memoryview, limit: int) -> memoryview:
 
 
 def _zstd_blocks_end(data: memoryview) -> int:
-    """A block's header has a bit that marks the last one, two for its type, and then its size."""
-    at, header = zstandard.frame_header_size(data), 0
+    """A block's header has a bit that marks the last one, two for its type, and then its size.
+
+    Past the end of the data if there are too many blocks to step over.
+    """
+    at, header, room = zstandard.frame_header_size(data), 0, _ZSTD_MOST_BLOCKS
     while not header & 1 and at < len(data):
+        if (room := room - 1) < 0:
+            return len(data) + 1
         header = int.from_bytes(data[at : at + 3], "little")
         at += 3 + (1 if header >> 1 & 3 == _ZSTD_REPEATED_BYTE else header >> 3)
     return at
@@ -172,7 +188,7 @@ def _inflate_stream(into: Callable[[memoryview, bytearray], int], data: memoryvi
     """These formats needn't declare their size, so the output buffer grows until the data fits."""
     size = _likely_size(data)
     while True:
-        output = bytearray(min(size, limit))
+        output = blank(min(size, limit))
         try:
             return memoryview(output)[: into(data, output)]
         except cramjam.DecompressionError as error:
@@ -180,4 +196,5 @@ def _inflate_stream(into: Callable[[memoryview, bytearray], int], data: memoryvi
                 raise
         if size >= limit:
             raise InflatesTooFar(limit)
+        del output
         size *= 8

@@ -5,7 +5,7 @@ from kremap.wire.batch cimport Header
 from kremap.wire.walk cimport check_records
 
 cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
-cdef long long _FIRST_WITH_ZSTD, _ZSTD
+cdef long long _FIRST_WITH_ZSTD, _QUICK_BYTES, _ZSTD
 
 
 @cython.final
@@ -13,7 +13,8 @@ cdef class Limits:
     cdef public long long produce_version, max_bytes
     cdef public bint walk
     cdef public object earliest_timestamp
-    cdef public bint log_append_time
+    cdef public bint log_append_time, is_quick
+    cdef public long long inflated
 
 
 @cython.locals(header=Header)
@@ -23,3 +24,4 @@ cdef _only_batch(records)
 cdef _check_header(Header header)
 @cython.locals(base=object)
 cdef _walk(batch, Header header, Limits limits)
+cdef _inflate(codec, body, Limits limits)

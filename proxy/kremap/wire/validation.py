@@ -25,10 +25,19 @@ from kremap.wire.walk import MalformedRecords, check_records
 
 # More records than this can't fit the inflated size. `kremap repair` relies on the bound.
 MAX_RECORDS = 2**24
+MAX_BLOCKS = 2**17  # of a codec, in one batch
+
+# What can be checked in a few milliseconds: bytes, inflated or not, and blocks.
+_QUICK_BYTES = 4 * 2**20
+_QUICK_BLOCKS = 2048
 
 _ZSTD = int(Codec.ZSTD)
 _FIRST_WITH_ZSTD = 7
 _SMALLEST_LEGACY_MESSAGE = 14
+
+
+class TakesLong(Exception):
+    """The batch can't be checked quickly. Nothing is known to be wrong with it."""
 
 
 @dataclass
@@ -38,6 +47,8 @@ class Limits:
     walk: bool = True  # False for `validation: headers`
     earliest_timestamp: int | None = None  # the broker checks the latest, which the entry carries
     log_append_time: bool = False
+    is_quick: bool = False  # raise `TakesLong` rather than take long
+    inflated: int = 0  # counts the bytes that were inflated under these limits
 
 
 def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
@@ -54,6 +65,8 @@ def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
     if len(batch) > limits.max_bytes:
         message = f"the batch has {len(batch)} bytes, and the topic takes {limits.max_bytes}"
         raise KafkaError(ErrorCode.message_too_large, message)
+    if limits.is_quick and len(batch) > _QUICK_BYTES:
+        raise TakesLong
     if not batches.has_valid_crc(batch, header):
         raise KafkaError(ErrorCode.corrupt_message, "the batch's CRC is wrong")
     _check_header(header)
@@ -107,9 +120,11 @@ def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
     """The records' largest timestamp."""
     base, codec, body = header.base_timestamp, header.attributes & CODEC_BITS, batch[HEADER_BYTES:]
     try:
-        records = inflate_as_kafka(codec, body, MAX_INFLATED_BYTES) if codec else body
+        records = _inflate(codec, body, limits) if codec else body
         lowest, highest = check_records(records, header.record_count, NO_TIMESTAMP - base)
     except InflatesTooFar as error:
+        if limits.is_quick:
+            raise TakesLong from None
         raise KafkaError(ErrorCode.message_too_large, str(error)) from None
     except Undecodable as error:
         raise KafkaError(ErrorCode.unknown_server_error, str(error)) from None
@@ -120,6 +135,15 @@ def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
         message = f"the timestamp {base + lowest} is before the earliest allowed, {earliest}"
         raise KafkaError(ErrorCode.invalid_timestamp, message)
     return max(batches.wrap_int64(base + highest), NO_TIMESTAMP)
+
+
+def _inflate(codec: int, body: memoryview, limits: Limits) -> memoryview:
+    if not limits.is_quick:
+        return inflate_as_kafka(codec, body, MAX_INFLATED_BYTES, MAX_BLOCKS)
+    limits.inflated += _QUICK_BYTES  # which stands if it fails, as there is no telling how far it got
+    records = inflate_as_kafka(codec, body, _QUICK_BYTES, _QUICK_BLOCKS)
+    limits.inflated += len(records) - _QUICK_BYTES
+    return records
 
 
 def _invalid(message: str) -> KafkaError:

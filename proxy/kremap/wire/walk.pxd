@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t
 @cython.no_gc
 cdef class _Cursor:
     cdef const unsigned char[::1] data
-    cdef long long size, at, timestamp_delta, offset_delta, key_length, key_end, value_length, value_end
+    cdef long long size, at, switch_at
+    cdef long long timestamp_delta, offset_delta, key_length, key_end, value_length, value_end
 
     @cython.locals(raw=cython.ulonglong, byte=cython.ulonglong, shift=int, half=cython.longlong)
     cdef int64_t varint(self, int bits) except? -1
@@ -22,7 +23,7 @@ cdef class _Cursor:
     cdef bint has_key(self, bytes prefix) except -1
 
 
-cdef long long _BATCH_HEADER_BYTES, _CODEC_AT
+cdef long long _BATCH_HEADER_BYTES, _CODEC_AT, _SWITCH_BYTES
 
 @cython.locals(cursor=_Cursor, start=cython.longlong, length=cython.longlong, index=cython.longlong)
 cpdef bint any_batch_begins_with_key(data, bytes prefix, bint if_compressed) except -1
@@ -32,6 +33,9 @@ cpdef bint any_batch_begins_with_key(data, bytes prefix, bint if_compressed) exc
     cursor=_Cursor, lowest=cython.longlong, highest=cython.longlong, delta=cython.longlong, index=cython.longlong
 )
 cpdef tuple check_records(data, long long count, long long untimed)
+
+@cython.locals(cursor=_Cursor)
+cpdef first_record(data, long long count, matches)
 
 @cython.locals(cursor=_Cursor, records=list)
 cpdef list split_records(data, long long count)

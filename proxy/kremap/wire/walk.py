@@ -4,10 +4,15 @@ This is plain Python, and runs as such. With the C types in `walk.pxd`, Cython c
 may rely on integers overflowing, or on their not doing so.
 """
 
+from collections.abc import Callable
+
+from kremap.wire.interpreter import let_threads_switch
+
 COMPILED = not __file__.endswith(".py")
 
 _BATCH_HEADER_BYTES = 61
 _CODEC_AT = 22
+_SWITCH_BYTES = 64 * 1024  # a large batch is walked by a thread, which must not keep the event loop waiting
 
 # Offset delta, timestamp delta, key, value, and the headers as they are encoded.
 RawRecord = tuple[int, int, memoryview | None, memoryview | None, memoryview]
@@ -24,6 +29,7 @@ class _Cursor:
         self.data = data
         self.size = len(data)
         self.at = 0
+        self.switch_at = _SWITCH_BYTES
         self.timestamp_delta = self.offset_delta = 0
         self.key_length = self.key_end = self.value_length = self.value_end = 0
 
@@ -46,6 +52,9 @@ class _Cursor:
         length = self.varint(32)
         if length > self.size - self.at:
             raise MalformedRecords("a field is longer than its batch")
+        if self.at > self.switch_at:
+            self.switch_at = self.at + _SWITCH_BYTES
+            let_threads_switch()
         if length < 0:
             return -1
         self.at += length
@@ -108,6 +117,16 @@ def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[i
     if cursor.at != cursor.size:
         raise MalformedRecords(f"there are bytes after the {count} records that the batch declares")
     return lowest, highest
+
+
+def first_record(data: memoryview, count: int, matches: Callable[[int, int], bool]) -> tuple[int, int] | None:
+    """The offset delta and the timestamp delta of the first record for which those two match."""
+    cursor = _Cursor(data)
+    for _ in range(count):
+        cursor.next_record()
+        if matches(cursor.offset_delta, cursor.timestamp_delta):
+            return cursor.offset_delta, cursor.timestamp_delta
+    return None
 
 
 def any_batch_begins_with_key(data: memoryview, prefix: bytes, if_compressed: bool) -> bool:

@@ -19,7 +19,7 @@ def test_the_cache_gives_way_down_to_a_quarter_and_takes_its_room_back():
     cache.give_way(30_000)
     assert (cache.size, home[0].start.position) == (70_000, 130)
     cache.give_way(10**9)
-    cache.hold(40_000)
+    cache.buffers.hold(40_000)
     fill(cache, home)
     assert cache.size == 25_000
     cache.give_way(-(10**9))
@@ -31,6 +31,18 @@ def test_fetches_that_wait_for_blocks_shrink_responses_and_hold_up_no_request():
     cache, granted = Cache(2**27), []
     at_ease = cache.response_bytes
     cache.loading += 2**30
-    cache.reserve(2**20, granted.append)
+    cache.buffers.reserve(2**20, granted.append)
     assert cache.response_bytes < at_ease / 100
     assert granted == [2**20]
+
+
+def test_blocks_give_way_to_what_is_remembered_and_to_large_frames():
+    cache, home = Cache(100_000), []
+    cache.remembered = 40_000
+    fill(cache, home)
+    assert cache.size == 60_000
+    cache.large_buffers.reserve(10_000, lambda _: None)
+    assert cache.size == 50_000
+    cache.remembered = 10**9
+    fill(cache, home)
+    assert cache.size == 25_000

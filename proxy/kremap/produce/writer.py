@@ -50,7 +50,7 @@ class Writer:
 
     def submit(self, submission: Submission) -> asyncio.Future[None]:
         """The future is done once all the submission's outcomes are filled in."""
-        self._cache.hold(len(submission.writes) * _BYTES_PER_BATCH)
+        self._cache.buffers.hold(len(submission.writes) * _BYTES_PER_BATCH)
         done = self._waiting[submission] = asyncio.Future()
         self._machine.submit(submission)
         if self._task is None or self._task.done():
@@ -72,7 +72,7 @@ class Writer:
         return [done for done in map(self._release, list(self._waiting)) if not done.done()]
 
     def _release(self, submission: Submission) -> asyncio.Future[None]:
-        self._cache.hold(-len(submission.writes) * _BYTES_PER_BATCH)
+        self._cache.buffers.hold(-len(submission.writes) * _BYTES_PER_BATCH)
         return self._waiting.pop(submission)
 
     async def _run(self) -> None:

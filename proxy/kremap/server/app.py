@@ -9,18 +9,15 @@ from importlib.metadata import version
 from multiprocessing import parent_process
 from typing import Any, Literal
 
-from prometheus_client import CollectorRegistry, generate_latest
-
 from kremap.backend import Backend
 from kremap.config import Config
 from kremap.config.identity import security_warnings
 from kremap.server.collector import StateCollector
-from kremap.server.http import HttpConnection, Page
+from kremap.server.http import HttpConnection, Page, Route
 from kremap.server.listener import Listener
 from kremap.server.memory import keep_to_budget
 from kremap.server.ports import bind
 from kremap.telemetry.logs import log
-from kremap.telemetry.metrics import REGISTRY
 from kremap.upstream.tasks import CLUSTER_FAULTS, spawn
 from kremap.wire import walk
 
@@ -37,8 +34,7 @@ class Proxy:
         self._is_worker = is_worker
         self._backend = Backend(config)
         self._listener = Listener(self._backend)
-        self._state_metrics = CollectorRegistry(auto_describe=False)
-        self._state_metrics.register(StateCollector(self._backend, self._listener))
+        self._collector = StateCollector(self._backend, self._listener)
         self._phase: Literal["starting", "serving", "draining"] = "starting"
 
     async def run(self) -> None:
@@ -71,7 +67,7 @@ class Proxy:
             loop.add_reader(parent.sentinel, stop)
 
     async def _start_http(self, stack: AsyncExitStack) -> None:
-        routes = {
+        routes: dict[str, Route] = {
             "/healthz": self._health,
             "/readyz": self._readiness,
             "/status": self._status,
@@ -150,5 +146,5 @@ class Proxy:
         }
         return Page(200, json.dumps(status, indent=2).encode() + b"\n", "application/json")
 
-    def _metrics(self) -> Page:
-        return Page(200, generate_latest(REGISTRY) + generate_latest(self._state_metrics), _METRICS_TYPE)
+    async def _metrics(self) -> Page:
+        return Page(200, await self._collector.render(), _METRICS_TYPE)

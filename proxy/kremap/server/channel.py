@@ -1,18 +1,22 @@
 """A client's socket, with back-pressure both ways.
 
 Reading stops while too much of this client's is unanswered, or while the memory budget has no room for its
-next large frame. No request is begun while a response is still waiting for the client to read it.
+next frame. No request is begun while a response is still waiting for the client to read it.
 """
 
 import asyncio
 import socket
 import ssl
+import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
 from kremap.config import Address
+from kremap.pacing import Pace
+from kremap.server.charges import SMALL_FRAME_BYTES, Charges
 from kremap.storage.cache import Cache
+from kremap.storage.room import LARGE_BYTES
 from kremap.telemetry import metrics
 from kremap.upstream.link import Link
 from kremap.upstream.tasks import now
@@ -28,15 +32,11 @@ MAX_UNANSWERED_BATCHES = 350
 _SMALL_BATCH_BYTES = 8 * 1024
 _SMALL_WINDOW_BYTES, _LARGE_WINDOW_BYTES = 100 * 1024, 2**20
 
-# Frames below this never wait for the budget. Those above the next count as that much and no more, so that a
-# client can't hold the others up by announcing a huge frame.
-_SMALL_FRAME_BYTES = 16 * 1024
-_LARGE_FRAME_BYTES = 2 * 2**20
+_RUN_SECONDS = 0.05  # of requests in a row. A rest keeps the writer from merging those before and after.
 _LINGER_SECONDS = 1
-
-
-def _charge(size: int) -> int:
-    return 0 if size < _SMALL_FRAME_BYTES else min(size, _LARGE_FRAME_BYTES)
+FRAME_SECONDS = 30  # for a frame to arrive
+_GRACE_SECONDS = 3  # that a client may fall behind that pace while others wait for its memory
+_TCP_BYTES_ACKED = slice(120, 128)  # of Linux's `tcp_info`
 
 
 class Channel(Link):
@@ -51,11 +51,12 @@ class Channel(Link):
             accepted.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _LARGE_WINDOW_BYTES)
             self.peer = Address(*accepted.getpeername()[:2])
         self._socket = accepted
-        self._cache = cache
+        self._charges = Charges(cache, self._budget_granted)
+        self._pace = Pace(_RUN_SECONDS)
         self._unanswered_bytes = self._unanswered_batches = self._unanswered = 0
-        self._charged = 0  # to the budget, for frames
-        self._unsent = 0  # and for the response that is going out
-        self._awaits_budget = self._has_budget = self._is_paused = False
+        self._received = 0
+        self._moved: deque[int] = deque(maxlen=_GRACE_SECONDS + 1)  # each second that it was in the way
+        self._awaits_budget = self._has_asked = self._has_budget = self._is_paused = False
         self._takes_frames = True
         self._arrived, self._writable, self._peer_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._writable.set()
@@ -78,9 +79,12 @@ class Channel(Link):
 
     async def next_frame(self) -> memoryview | None:
         """None once there are no more."""
+        if self.frames and self._pace.is_due:  # requests that need no wait would follow one another for long
+            await self._pace.rest()
         while not self.frames and self._takes_frames:
             self._arrived.clear()
             await self._arrived.wait()
+            self._pace.restart()
         if not self._writable.is_set():
             await self._writable.wait()
         return self.frames.popleft() if self.frames else None
@@ -88,7 +92,7 @@ class Channel(Link):
     def count_batches(self, size: int, batches: int) -> None:
         """A frame of this size has turned out to hold so many."""
         self._unanswered_batches += batches
-        if size >= _SMALL_FRAME_BYTES:  # no window holds up a smaller one
+        if size >= SMALL_FRAME_BYTES:  # no window holds up a smaller one
             is_small = size < batches * _SMALL_BATCH_BYTES
             self._set_window(_SMALL_WINDOW_BYTES if is_small else _LARGE_WINDOW_BYTES)
         self._adjust_reading()
@@ -99,13 +103,24 @@ class Channel(Link):
             sent = self.write(response)
             metrics.bytes_sent.value += sent
             if not self._writable.is_set():
-                self._unsent += sent
-                self._cache.hold(sent)
+                self._charges.sending(sent)
         self.last_active = now()
         self._unanswered_bytes, self._unanswered = self._unanswered_bytes - size, self._unanswered - 1
         self._unanswered_batches -= batches
-        self._refund(_charge(size))
+        self._charges.answered(size)
+        self._ask_for_budget()
         self._adjust_reading()
+
+    def holds_others_up(self) -> bool:
+        """Called each second. Whether others wait for the memory of a frame or response that is too slow."""
+        arriving = self.reader.unfinished if self._has_budget and not self._is_paused else 0
+        size = self._charges.unsent or arriving
+        if not (size and self._charges.is_in_the_way):
+            self._moved.clear()
+            return False
+        self._moved.append(self._bytes_moved())
+        is_slow = self._moved[-1] - self._moved[0] < size * _GRACE_SECONDS / FRAME_SECONDS
+        return is_slow and len(self._moved) > _GRACE_SECONDS
 
     def stop_taking_frames(self) -> None:
         self._takes_frames = False
@@ -125,8 +140,7 @@ class Channel(Link):
 
     def close(self) -> None:
         self.stop_reading()
-        self._cache.withdraw(self._budget_granted)
-        self._refund(self._charged)
+        self._charges.close()
         if not self.is_open:
             self._socket.close()
         else:
@@ -141,23 +155,23 @@ class Channel(Link):
         self._peer_closed.set()
         self.resume_writing()
 
+    def get_buffer(self, sizehint: int) -> memoryview:
+        buffer = self.reader.buffer()
+        return buffer if self._has_budget else buffer[:SMALL_FRAME_BYTES]
+
     def buffer_updated(self, nbytes: int) -> None:
+        self._received += nbytes
         super().buffer_updated(nbytes)
-        if (size := self.reader.unfinished) and not (
-            self._has_budget or self._awaits_budget or self._peer_closed.is_set()
-        ):
-            self._awaits_budget = True
-            self._cache.reserve(_charge(size), self._budget_granted)
+        self._ask_for_budget()
         self._adjust_reading()
 
     def frame_received(self, frame: memoryview) -> None:
         metrics.bytes_received.value += len(frame) + INT32.size
-        if self._awaits_budget:  # TLS had decrypted the rest already
-            self._cache.withdraw(self._budget_granted)
-            self._cache.hold(_charge(len(frame)))
-            self._charged += _charge(len(frame))
+        if self._awaits_budget and not self._peer_closed.is_set():
+            self._charges.take(len(frame))
+        self._moved.clear()
         self.last_active, self.frame_began_at = now(), float("inf")
-        self._awaits_budget = self._has_budget = False
+        self._awaits_budget = self._has_asked = self._has_budget = False
         if self._takes_frames:
             self.frames.append(frame)
             self._arrived.set()
@@ -171,23 +185,40 @@ class Channel(Link):
 
     def resume_writing(self) -> None:
         self._writable.set()
-        self._cache.hold(-self._unsent)
-        self._unsent, self.last_active = 0, now()
+        self._charges.sent()
+        self._moved.clear()
+        self.last_active = now()
+        self._ask_for_budget()
+
+    def _bytes_moved(self) -> int:
+        """Both ways, from an arbitrary start. TLS hides how far a response has got, and Linux doesn't."""
+        acked = 0
+        with suppress(OSError, AttributeError):
+            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_BYTES_ACKED.stop)
+            acked = int.from_bytes(info[_TCP_BYTES_ACKED], sys.byteorder)
+        return self._received + (acked or -self.transport.get_write_buffer_size())
 
     def _set_window(self, size: int) -> None:
         """Only Linux can."""
         with suppress(OSError, AttributeError):
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP, size)
 
-    def _budget_granted(self, amount: int) -> None:
-        self._charged += amount
+    def _ask_for_budget(self) -> None:
+        size = self.reader.unfinished
+        if not size or self._has_budget or self._has_asked or self._peer_closed.is_set():
+            return
+        is_large = size > LARGE_BYTES
+        if is_large and size - len(self.reader.buffer()) < SMALL_FRAME_BYTES:  # announcing it takes no turn
+            self.frame_began_at = min(self.frame_began_at, now())
+            return
+        self._awaits_budget = True
+        if not is_large or (self.is_idle and self.is_writable):  # else it would spend its turn waiting
+            self._has_asked = True
+            self._charges.ask(size)
+
+    def _budget_granted(self) -> None:
         self._awaits_budget, self._has_budget, self.frame_began_at = False, True, now()
         self._adjust_reading()
-
-    def _refund(self, amount: int) -> None:
-        if amount := min(amount, self._charged):
-            self._charged -= amount
-            self._cache.hold(-amount)
 
     def _adjust_reading(self) -> None:
         is_full = (

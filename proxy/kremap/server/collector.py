@@ -3,38 +3,79 @@
 from collections.abc import Iterator, Mapping
 from heapq import nlargest
 from operator import attrgetter, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from kremap.backend import Backend
+from kremap.pacing import Worker, paced
 from kremap.server.listener import Listener
 from kremap.storage.lanes import LaneLog
-from kremap.telemetry.metrics import PREFIX, fetched_bytes, wanted_bytes
+from kremap.telemetry.metrics import PREFIX, REGISTRY, fetched_bytes, wanted_bytes
 
 # Clients name groups, so there could be any number. Those furthest behind are kept.
 _MAX_GROUP_SERIES = 2000
+_UNITS = ("records", "bytes")
+_renderer = Worker("renderer")
 
 
-class StateCollector(Collector):
+class _Traffic(NamedTuple):
+    """A copy of one physical partition's, in one direction."""
+
+    topic: str
+    partition: str
+    direction: str
+    lanes: list[int]
+    amounts: dict[str, list[int]]  # by unit
+
+
+class _Reading(Collector):
+    """A copy of the state, which any thread can render."""
+
+    def __init__(self, traffic: list[_Traffic], gauges: list[Metric], *, per_lane: bool) -> None:
+        self._traffic = traffic
+        self._gauges = gauges
+        self._per_lane = per_lane
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _traffic("physical", self._traffic, per_lane=False)
+        if self._per_lane:
+            yield from _traffic("virtual", self._traffic, per_lane=True)
+        yield from self._gauges
+
+
+class StateCollector:
     def __init__(self, backend: Backend, listener: Listener) -> None:
         self._backend = backend
         self._listener = listener
 
-    def collect(self) -> Iterator[Metric]:
+    async def render(self) -> bytes:
+        """All metrics. There can be lines for each lane, so a thread writes those."""
+        return generate_latest(REGISTRY) + await _renderer.run(generate_latest, await self._read())
+
+    async def _read(self) -> _Reading:
+        topics, traffic = self._backend.catalog.remapped, []
+        logs = {(topic.name, str(log.place.partition)): log for topic in topics for log in topic.logs}
+        async for where, log in paced(logs.items()):
+            for direction, lanes in (("in", log.written), ("out", log.served)):
+                amounts = {unit: list(map(attrgetter(unit), lanes.values())) for unit in _UNITS}
+                traffic.append(_Traffic(*where, direction, list(lanes), amounts))
+        per_lane = self._backend.config.metrics.per_virtual_partition
+        return _Reading(traffic, list(self._gauges(logs)), per_lane=per_lane)
+
+    def _gauges(self, logs: Mapping[tuple[str, str], LaneLog]) -> Iterator[Metric]:
         backend = self._backend
         topics = backend.catalog.remapped
-        logs = {(topic.name, str(log.place.partition)): log for topic in topics for log in topic.logs}
-        yield from _traffic("physical", logs, per_lane=False)
-        if backend.config.metrics.per_virtual_partition:
-            yield from _traffic("virtual", logs, per_lane=True)
         saved = sum(
             topic.remapper.virtual_partitions - topic.registration.broker_partitions for topic in topics
         )
         yield _gauge("partitions_saved", "Virtual partitions less physical ones.", {(): saved})
         yield _gauge(
-            "buffered_bytes", "What clients' requests and responses hold.", {(): backend.cache.buffered}
+            "buffered_bytes",
+            "What clients' requests and responses hold.",
+            {(): backend.cache.buffers.taken + backend.cache.large_buffers.taken},
         )
         yield _gauge(
             "healthy_replicas", "In this replica's routing group.", {(): len(backend.replicas.healthy())}
@@ -85,16 +126,14 @@ def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -
     return family
 
 
-def _traffic(kind: str, logs: Mapping[tuple[str, str], LaneLog], *, per_lane: bool) -> Iterator[Metric]:
-    for unit in ("records", "bytes"):
+def _traffic(kind: str, traffic: list[_Traffic], *, per_lane: bool) -> Iterator[Metric]:
+    for unit in _UNITS:
         meaning = f"The {unit} that the tailer counted (in) and that clients were served (out)."
         family = CounterMetricFamily(
             f"{PREFIX}{kind}_{unit}", meaning, labels=("topic", "partition", "direction")
         )
-        for (topic, partition), log in logs.items():
-            for direction, lanes in (("in", log.written), ("out", log.served)):
-                amounts = map(attrgetter(unit), lanes.values())
-                totals = zip(lanes, amounts, strict=True) if per_lane else [(partition, sum(amounts))]
-                for index, amount in totals:
-                    family.add_metric((topic, str(index), direction), amount)
+        for topic, partition, direction, lanes, amounts in traffic:
+            totals = zip(lanes, amounts[unit], strict=True) if per_lane else [(partition, sum(amounts[unit]))]
+            for index, amount in totals:
+                family.add_metric((topic, str(index), direction), amount)
         yield family

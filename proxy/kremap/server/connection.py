@@ -19,7 +19,7 @@ from kremap.handlers.client import Client
 from kremap.handlers.declare import Body, Handle
 from kremap.handlers.sasl import take_token
 from kremap.handlers.table import HANDLERS
-from kremap.server.channel import Channel
+from kremap.server.channel import FRAME_SECONDS, Channel
 from kremap.server.librdkafka import HangWatch
 from kremap.storage.cache import Cache
 from kremap.telemetry import metrics
@@ -34,7 +34,6 @@ from kremap.wire.primitives import INT32
 
 _EXPECTED_FAULTS = (BadFrame, LoginFailed, *CLUSTER_FAULTS)
 _UNAUTHENTICATED_FRAME_BYTES = 512 * 1024  # Kafka's default for sasl.server.max.receive.size
-_FRAME_SECONDS = 30
 _NO_BODY = memoryview(b"")
 
 
@@ -89,8 +88,10 @@ class ClientConnection(Channel):
             cause = "it didn't authenticate in time"
         elif self.login.is_revoked:
             cause = "its user was removed"
-        elif now() - self.frame_began_at > _FRAME_SECONDS:
+        elif now() - self.frame_began_at > FRAME_SECONDS:
             cause = "a frame was left unfinished"
+        elif self.holds_others_up():
+            cause = "it is too slow, and others wait for its memory"
         elif now() - self.last_active > config.idle_timeout_secs and (self.is_idle or not self.is_writable):
             cause = "it is idle" if self.is_writable else "it doesn't read its responses"
         else:
@@ -152,6 +153,7 @@ class ClientConnection(Channel):
                 self.answer(len(frame), [INT32.pack(len(token)), token])
             else:
                 await self._begin(decode_request_frame(frame), len(frame))
+            del frame  # or an idle connection would keep its last one
             if self.login.is_done:
                 self.reader.max_size = self._config.max_request_bytes
         if self._answering:

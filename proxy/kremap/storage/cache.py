@@ -1,12 +1,13 @@
 """The one cache of blocks that all partitions, lanes and consumers share, and the memory budget.
 
-Clients' buffers and fetch sessions draw on it too. They may take half of it, and the cache gives way.
+Clients' buffers and fetch sessions draw on it too. They may take half of it, and the cache gives way. It also
+gives way to large frames and to what the ledgers remember, down to a quarter.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 
 from kremap.log.block import Block
+from kremap.storage.room import Room
 
 _MIN_BLOCK_BYTES = 32 * 1024
 _MAX_BLOCK_BYTES = 2**20
@@ -23,13 +24,14 @@ class Cache:
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
         self.size = 0
-        self.buffered = 0  # requests that are unanswered, and responses that are unsent
+        # Requests that are unanswered, and responses that are unsent.
+        self.buffers = Room(max(max_bytes // 2, _MIN_BUFFER_BYTES), self.evict)
+        self.large_buffers = Room(max(max_bytes // 4, _MIN_BUFFER_BYTES), self.evict)
         self.loading = 0  # what fetches hold while they wait for blocks
+        self.remembered = 0  # what the ledgers know of producers
         self.yielded = 0  # of the budget, to memory that nothing here counts
         self.partitions = 0  # in use
         self.watchers = 0  # lanes that a client is fetching, over all clients
-        self._max_buffered = max(max_bytes // 2, _MIN_BUFFER_BYTES)
-        self._reservations: dict[Callable[[int], None], int] = {}  # that wait for room, in order
         self._blocks: OrderedDict[Block, list[Block]] = OrderedDict()
 
     @property
@@ -48,30 +50,8 @@ class Cache:
     @property
     def response_bytes(self) -> int:
         """How large a Fetch response may be now. Responses shrink, so they never crowd out requests."""
-        free = self._max_buffered // 2 - self.buffered - self.loading
+        free = self.buffers.max_bytes // 2 - self.buffers.taken - self.loading
         return min(max(free // 4, _MIN_RESPONSE_BYTES), _MAX_RESPONSE_BYTES)
-
-    def reserve(self, amount: int, granted: Callable[[int], None]) -> None:
-        """Holds an amount as soon as there is room, and then says so."""
-        if amount:
-            self._reservations[granted] = amount
-            self.hold(0)
-        else:
-            granted(0)
-
-    def withdraw(self, granted: Callable[[int], None]) -> None:
-        self._reservations.pop(granted, None)
-
-    def hold(self, amount: int) -> None:
-        """Counts buffers that exist already. A negative amount gives them back."""
-        self.buffered += amount
-        while self._reservations and self.buffered < self._max_buffered:
-            granted = next(iter(self._reservations))
-            self.buffered += (amount := self._reservations.pop(granted))
-            granted(amount)
-
-    def __contains__(self, block: Block) -> bool:
-        return block in self._blocks
 
     def add(self, block: Block, home: list[Block], index: int) -> None:
         home.insert(index, block)
@@ -85,18 +65,19 @@ class Cache:
     def grew(self, block: Block, added: int) -> None:
         self.size += added
         self._blocks.move_to_end(block)
-        self._evict()
+        self.evict()
 
     def give_way(self, amount: int) -> None:
         """Makes do with this much less, or with more again if it is negative. A quarter always stays."""
         self.yielded = min(max(self.yielded + amount, 0), self.max_bytes * 3 // 4)
-        self._evict()
+        self.evict()
 
     def _room(self) -> int:
-        others = min(self.buffered + self.loading + self.watchers * _BYTES_PER_WATCHER, self.max_bytes // 2)
-        return max(self.max_bytes - others - self.yielded, self.max_bytes // 4)
+        clients = self.buffers.taken + self.loading + self.watchers * _BYTES_PER_WATCHER
+        others = min(clients, self.max_bytes // 2) + self.large_buffers.taken + self.remembered + self.yielded
+        return max(self.max_bytes - others, self.max_bytes // 4)
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
         while self.size > self._room():
             self.remove(next(iter(self._blocks)))
 

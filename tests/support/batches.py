@@ -3,9 +3,11 @@
 import struct
 from typing import NamedTuple
 
+import zstandard
 from crc32c import crc32c
 from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecordBatchBuilder
+from kafka.record.util import encode_varint
 
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 SOME_TIME = 1_790_000_000_000
@@ -49,6 +51,21 @@ def batch(
     data = bytes(builder.build())
     is_gzip = field(data, "attributes") & 7 == CODECS["gzip"]
     return with_body(data, data[61:65] + bytes(4) + data[69:]) if is_gzip else data  # gzip notes the time
+
+
+def repeated(value, count):
+    """A zstd batch of so many equal records. kafka-python would take minutes over millions."""
+    rest = b"\1" + _varint(len(value)) + value + b"\0"  # a null key, the value, and no headers
+    records = (b"\0\0" + _varint(index) + rest for index in range(count))
+    body = zstandard.compress(b"".join(_varint(len(each)) + each for each in records))
+    fields = {"attributes": CODECS["zstd"], "count": count, "last_offset_delta": count - 1}
+    return altered(with_body(batch([value]), body), **fields)
+
+
+def _varint(value):
+    encoded = bytearray()
+    encode_varint(value, encoded.append)
+    return bytes(encoded)
 
 
 def altered(data, **fields):

@@ -5,17 +5,18 @@ answers carry no leader epoch, and the MAX_TIMESTAMP query is refused.
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from kremap.control.routes import Remapped
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.rows import Shape, translate_rows
 from kremap.mapping import VirtualPartition
+from kremap.pacing import paced
 from kremap.storage.barriers import check_epoch, run_barriers
-from kremap.storage.lanes import Fault, LaneLog
+from kremap.storage.lanes import Barrier, Fault, LaneLog, TimeSearch
 from kremap.telemetry import metrics
 from kremap.upstream import requests
 from kremap.upstream.requests import EARLIEST, LATEST
@@ -28,6 +29,8 @@ _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = -4, -5, -6
 _SINCE = {LATEST: 0, EARLIEST: 0, _EARLIEST_LOCAL: 8, _LATEST_TIERED: 9, _EARLIEST_PENDING_UPLOAD: 11}
 
 _NOT_FOUND = {"timestamp": -1, "offset": -1}
+_UNSUPPORTED = Fault(ErrorCode.unsupported_version, "a remapped topic can't answer this query")
+_LOGS_AT_ONCE = 8  # each may be reading a block
 
 
 class _Question(NamedTuple):
@@ -38,111 +41,159 @@ class _Question(NamedTuple):
     answer: dict[str, Any]  # the response's row, to be filled in
 
 
+_Physical = dict[tuple[LaneLog, int], Message]  # the broker's answers, by the timestamp that was asked for
+
+
 @translates(Api.LIST_OFFSETS, "Answered in virtual offsets. The MAX_TIMESTAMP query is refused.")
 async def list_offsets(call: Call) -> Message:
-    response, questions = await _split(call)
-    for question in questions:
+    response, by_log = await _split(call)
+    physical = await _ask_physically(call, by_log)
+    barriers = await run_barriers(call.client.backend.cluster, call.client.upstream, by_log)
+    metrics.offsets_translated.value += sum(map(len, by_log.values()))
+    unanswered = iter(by_log)
+
+    async def answer_logs() -> None:
+        async for log in paced(unanswered):
+            await _answer_lanes(call, log, by_log[log], barriers[log], physical)
+
+    await asyncio.gather(*(answer_logs() for _ in range(min(len(by_log), _LOGS_AT_ONCE))))
+    return response
+
+
+async def _split(call: Call) -> tuple[Message, dict[LaneLog, list[_Question]]]:
+    """Leaves a row to fill for each lane, and has the broker answer for all other partitions."""
+    topics = call.message.topics
+    routes = await call.client.routes(topic.name for topic in topics)
+    others = []
+    asked: dict[str, dict[int, _Question]] = {}
+    async for topic in paced(topics):
+        route, rest = routes[topic.name], []
+        async for row in paced(topic.partitions):
+            lane = row.partition_index
+            if not (isinstance(route, Remapped) and (log := route.log_of(lane))):
+                rest.append(row)
+            elif repeated := asked.setdefault(topic.name, {}).get(lane):
+                repeated.answer["error_code"] = ErrorCode.invalid_request
+            else:
+                answer = _NOT_FOUND | {"partition_index": lane, "error_code": 0}
+                asked[topic.name][lane] = _Question(route, log, lane, row, answer)
+        if rest or not isinstance(route, Remapped):
+            others.append(replace(topic, partitions=rest))
+    lanes = {name: [each.answer for each in questions.values()] for name, questions in asked.items()}
+    response: dict[str, Any] = {"topics": []}
+    if others:
+        rest_of_call = call._replace(message=replace(call.message, topics=others))
+        response = await translate_rows(rest_of_call, Shape(), Shape(), routes=routes)
+    for topic in response["topics"]:
+        topic["partitions"] += lanes.pop(topic["name"], ())
+    response["topics"] += [Shape().topic(*each) for each in lanes.items()]
+    return response, await _by_log(call, chain.from_iterable(map(dict.values, asked.values())))
+
+
+async def _by_log(call: Call, questions: Iterable[_Question]) -> dict[LaneLog, list[_Question]]:
+    """Without those that are errors as they stand."""
+    by_log: dict[LaneLog, list[_Question]] = {}
+    async for question in paced(questions):
         timestamp = question.row.timestamp
         if question.answer["error_code"]:
             continue
         if timestamp < 0 and _SINCE.get(timestamp, call.version + 1) > call.version:
-            _fail(
-                call,
-                question,
-                Fault(ErrorCode.unsupported_version, "a remapped topic can't answer this query"),
-            )
-    questions = [question for question in questions if not question.answer["error_code"]]
-    physical = await _ask_physically(call, questions)
-    committed = getattr(call.message, "isolation_level", 0) == 1
-
-    async def answer(question: _Question) -> dict[str, int]:
-        log, lane, timestamp = question.log, question.lane, question.row.timestamp
-        bounds = log.bounds(lane)
-        end = bounds.last_stable if committed else bounds.end
-        if timestamp == LATEST:
-            return {"offset": end}
-        found = physical[log, timestamp]
-        requests.check(found.error_code, "listing offsets")
-        if timestamp == EARLIEST:
-            return {"offset": bounds.earliest}
-        if found.offset < 0:
-            return _NOT_FOUND
-        is_last = timestamp == _LATEST_TIERED
-        offset = await log.offset_at(lane, found.offset + is_last)
-        if timestamp < 0:
-            return {"offset": offset - is_last}
-        record = await log.find_time(lane, range(offset, end), timestamp)
-        return {"offset": record[0], "timestamp": record[1]} if record else _NOT_FOUND
-
-    await _answer_all(call, questions, answer)
-    return response
+            _fail(call, question, _UNSUPPORTED)
+        else:
+            by_log.setdefault(question.log, []).append(question)
+    return by_log
 
 
-async def _ask_physically(call: Call, questions: list[_Question]) -> dict[tuple[LaneLog, int], Message]:
-    """A request can ask one thing of a partition, so lanes with different timestamps take several."""
-    found: dict[tuple[LaneLog, int], Message] = {}
-    open_ones = {(each.log, each.row.timestamp) for each in questions if each.row.timestamp != LATEST}
-    while asking := dict(open_ones):
-        answers = await requests.ask_offsets(
-            call.client.upstream, {each.place: asking[each] for each in asking}
-        )
-        for log, timestamp in asking.items():
+async def _ask_physically(call: Call, by_log: dict[LaneLog, list[_Question]]) -> _Physical:
+    """A request can ask one thing of a partition, so lanes with different timestamps take several.
+
+    The answer for one time also holds for later ones, up to that of the record that it names.
+    """
+    found: _Physical = {}
+    unasked = {
+        log: sorted({each.row.timestamp for each in questions} - {LATEST}, reverse=True)
+        for log, questions in by_log.items()
+    }
+    while unasked := {log: times for log, times in unasked.items() if times}:
+        asking = {log.place: times[-1] for log, times in unasked.items()}
+        answers = await requests.ask_offsets(call.client.upstream, asking)
+        for log, times in unasked.items():
+            timestamp = times.pop()
             row = found[log, timestamp] = answers[log.place]
-            open_ones.remove((log, timestamp))
             if timestamp == EARLIEST and not row.error_code:
                 log.note_log_start(row.offset)
+            while timestamp >= 0 and times and (row.offset < 0 or times[-1] <= row.timestamp):
+                found[log, times.pop()] = row
     return found
 
 
-async def _split(call: Call) -> tuple[Message, list[_Question]]:
-    """Leaves a row to fill for each lane, and has the broker answer for all other partitions."""
-    topics = call.message.topics
-    routes = await call.client.routes(topic.name for topic in topics)
-    times = Counter((topic.name, row.partition_index) for topic in topics for row in topic.partitions)
-    others, questions = [], {}
-    for topic in topics:
-        route, rest = routes[topic.name], []
-        for row in topic.partitions:
-            lane = row.partition_index
-            if isinstance(route, Remapped) and (log := route.log_of(lane)):
-                error = ErrorCode.invalid_request if times[topic.name, lane] > 1 else ErrorCode.none
-                answer = _NOT_FOUND | {"partition_index": lane, "error_code": error}
-                questions[topic.name, lane] = _Question(route, log, lane, row, answer)
-            else:
-                rest.append(row)
-        if rest or not isinstance(route, Remapped):
-            others.append(replace(topic, partitions=rest))
-    lanes = requests.grouped((name, question.answer) for (name, _), question in questions.items())
-    response: dict[str, Any] = {"topics": []}
-    if others:
-        asked = call._replace(message=replace(call.message, topics=others))
-        response = await translate_rows(asked, Shape(), Shape(), routes=routes)
-    for topic in response["topics"]:
-        topic["partitions"] += lanes.pop(topic["name"], ())
-    response["topics"] += [Shape().topic(*each) for each in lanes.items()]
-    return response, list(questions.values())
-
-
-async def _answer_all(
-    call: Call, questions: list[_Question], answer: Callable[[_Question], Awaitable[dict[str, int]]]
+async def _answer_lanes(
+    call: Call, log: LaneLog, questions: list[_Question], barrier: Barrier | Fault, physical: _Physical
 ) -> None:
-    cluster, by_log = call.client.backend.cluster, requests.grouped((each.log, each) for each in questions)
-    barriers = await run_barriers(cluster, call.client.upstream, by_log)
-    metrics.offsets_translated.value += len(questions)
+    cluster, committed = call.client.backend.cluster, getattr(call.message, "isolation_level", 0) == 1
+    searches: list[tuple[_Question, TimeSearch]] = []
+    tiered: dict[int, list[_Question]] = {}  # by their special timestamp
+    async for question in paced(questions):
+        timestamp, epoch = question.row.timestamp, getattr(question.row, "current_leader_epoch", -1)
+        if fault := barrier if isinstance(barrier, Fault) else check_epoch(cluster, log, barrier, epoch):
+            _fail(call, question, fault)
+            continue
+        try:
+            bounds = log.bounds(question.lane)
+            end = bounds.last_stable if committed else bounds.end
+            if timestamp == LATEST:
+                question.answer["offset"] = end
+                continue
+            found = physical[log, timestamp]
+            requests.check(found.error_code, "listing offsets")
+        except KafkaError as error:
+            _fail(call, question, _fault_of(error))
+            continue
+        if timestamp == EARLIEST:
+            question.answer["offset"] = bounds.earliest
+        elif found.offset >= 0 and timestamp < 0:
+            tiered.setdefault(timestamp, []).append(question)
+        elif found.offset >= 0:
+            offsets = range(bounds.earliest, end)
+            searches.append((question, TimeSearch(question.lane, offsets, timestamp, found.offset)))
+    for timestamp, its in tiered.items():
+        await _answer_at(call, log, its, physical[log, timestamp].offset, timestamp == _LATEST_TIERED)
+    if searches:
+        await _answer_by_time(call, log, searches)
 
-    async def answer_lanes(log: LaneLog) -> None:
-        for question in by_log[log]:
-            barrier, known_epoch = barriers[log], getattr(question.row, "current_leader_epoch", -1)
-            fault = barrier if isinstance(barrier, Fault) else check_epoch(cluster, log, barrier, known_epoch)
-            try:
-                question.answer.update({} if fault else await answer(question))
-            except KafkaError as error:  # if retention was quicker than the scan, the client asks again
-                is_race = error.code in (ErrorCode.offset_out_of_range, ErrorCode.offset_not_available)
-                fault = Fault(ErrorCode.not_leader_or_follower if is_race else error.code, error.message)
-            if fault:
-                _fail(call, question, fault)
 
-    await asyncio.gather(*map(answer_lanes, by_log))
+async def _answer_at(
+    call: Call, log: LaneLog, questions: list[_Question], position: int, is_last: bool
+) -> None:
+    try:
+        offsets = await log.offsets_at([each.lane for each in questions], position + is_last)
+    except (KafkaError, TimeoutError) as error:
+        for question in questions:
+            _fail(call, question, _fault_of(error))
+    else:
+        for question in questions:
+            question.answer["offset"] = offsets[question.lane] - is_last
+
+
+async def _answer_by_time(call: Call, log: LaneLog, searches: list[tuple[_Question, TimeSearch]]) -> None:
+    fault = None
+    try:
+        await log.find_times([search for _, search in searches])
+    except (KafkaError, TimeoutError) as error:
+        fault = _fault_of(error)
+    async for question, search in paced(searches):
+        if search.found:
+            question.answer["offset"], question.answer["timestamp"] = search.found
+        elif its_fault := search.fault or fault:
+            _fail(call, question, its_fault)
+
+
+def _fault_of(error: KafkaError | TimeoutError) -> Fault:
+    """If retention was quicker than the scan, or no turn to read came, the client asks again."""
+    if isinstance(error, TimeoutError):
+        return Fault(ErrorCode.not_leader_or_follower, "there was no memory to read large batches with")
+    is_race = error.code in (ErrorCode.offset_out_of_range, ErrorCode.offset_not_available)
+    return Fault(ErrorCode.not_leader_or_follower if is_race else error.code, error.message)
 
 
 def _fail(call: Call, question: _Question, fault: Fault) -> None:

@@ -12,7 +12,8 @@ cdef class Block:
     cdef readonly dict lanes
     cdef readonly Py_ssize_t payload
     cdef public Py_ssize_t size
-    cdef readonly bint provisional
+    cdef readonly bint provisional, is_tail
+    cdef dict _transactional
 
     cpdef add(self, Placed placed)
     @cython.locals(batches=list)

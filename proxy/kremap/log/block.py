@@ -1,22 +1,23 @@
 """Blocks: stretches of a physical partition, sorted into lanes. They are what the cache holds."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from operator import attrgetter
 
 from kremap.log.entry import Checkpoint
 from kremap.log.ledger import Aborted, Placed
 from kremap.mapping import PhysicalOffset, VirtualPartition
+from kremap.wire.batch import NO_PRODUCER
 
 # Roughly what Python needs beside the payload.
 _BYTES_PER_BATCH = 330
 _BYTES_PER_LANE = 150
 
-_END = attrgetter("end")
+_END, _POSITION = attrgetter("end"), attrgetter("position")
 
 
 class Block:
-    def __init__(self, start: Checkpoint, *, provisional: bool = False) -> None:
+    def __init__(self, start: Checkpoint, *, provisional: bool = False, is_tail: bool = False) -> None:
         self.start = start
         self.end: PhysicalOffset = start.position
         self.lanes: dict[VirtualPartition, list[Placed]] = {}
@@ -24,18 +25,22 @@ class Block:
         self.size = _BYTES_PER_LANE * (len(start.counters) + 4)
         # It was read while a transaction in it may have been open, and may have missed the marker.
         self.provisional = provisional
+        self.is_tail = is_tail  # the tailer filled it, and may go on
+        self._transactional: dict[int, list[Placed]] = {}  # by producer, in the log's order
 
     def add(self, placed: Placed) -> None:
         self.lanes.setdefault(placed.lane, []).append(placed)
         self.size += len(placed.data) + _BYTES_PER_BATCH
         self.payload += len(placed.data)
+        if placed.transaction != NO_PRODUCER:
+            self._transactional.setdefault(placed.transaction, []).append(placed)
 
     def mark(self, aborts: Iterable[Aborted]) -> None:
         for producer_id, first, marker in aborts:
-            for lane in self.lanes.values():
-                for placed in lane:
-                    if placed.transaction == producer_id and first <= placed.position < marker:
-                        placed.aborted = True
+            if batches := self._transactional.get(producer_id):
+                start = bisect_left(batches, first, key=_POSITION)
+                for placed in batches[start : bisect_left(batches, marker, start, key=_POSITION)]:
+                    placed.aborted = True
 
     def holds(self, lane: VirtualPartition, offset: int) -> bool:
         batches = self.lanes.get(lane)

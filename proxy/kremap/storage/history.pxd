@@ -4,6 +4,8 @@ from kremap.storage.cache cimport Cache
 from kremap.log.block cimport Block
 from kremap.log.ledger cimport Ledger, Placed
 
+cdef Py_ssize_t LARGE_BYTES
+
 
 @cython.final
 cdef class History:
@@ -12,8 +14,8 @@ cdef class History:
     cdef object _scanner, _marks, _reading
     cdef Cache _cache
     cdef list _blocks
-    cdef Block _tail
-    cdef Py_ssize_t _tail_size
+    cdef readonly Py_ssize_t large_batch
+    cdef Py_ssize_t _tail_size, _wary_reads
     cdef bint _reading_ahead, _closed
 
     @cython.locals(tail=Block)

@@ -7,20 +7,25 @@ waypoints, and read as a block that all lanes then share. Cached blocks never ov
 import asyncio
 from bisect import bisect_right
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from operator import attrgetter
 
 from kremap.log.block import Block
 from kremap.log.entry import Checkpoint
 from kremap.log.ledger import Aborted, Halt, Ledger, Placed
 from kremap.mapping import PhysicalOffset, VirtualPartition
+from kremap.pacing import paced
 from kremap.storage.cache import Cache
+from kremap.storage.room import LARGE_BYTES, LARGE_COPIES
 from kremap.storage.scan import Scanner
 from kremap.telemetry import metrics
 from kremap.upstream.tasks import spawn
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _REMEMBERED_COUNTERS = 640
+_WARY_READS = 16  # after a large batch, so many blocks are expected to hold another
+_TURN_SECONDS = 25  # most clients give a request up after 30
+_BATCHES_AT_ONCE = 256
 _START = attrgetter("start.position")
 
 
@@ -31,13 +36,14 @@ class History:
         self._scanner = scanner
         self._cache = cache
         self._blocks: list[Block] = []
-        self._tail: Block | None = None
         self._tail_size = 0  # as the cache knows it
         lanes = ledger.scope.registration.remapper().compression_ratio
         self._marks: deque[Checkpoint] = deque(maxlen=max(4, _REMEMBERED_COUNTERS // lanes))
         self._reading = asyncio.Lock()
         self._reading_ahead = False
         self._closed = False
+        self.large_batch = 0  # the size of one that was seen lately, or 0
+        self._wary_reads = 0
 
     def close(self) -> None:
         self._closed = True
@@ -46,21 +52,25 @@ class History:
 
     def open_tail(self) -> Block:
         """The block for the ledger's next batch. `seal_tail` must follow before anything else runs."""
-        tail = self._tail
-        if tail is None or tail not in self._cache or tail.size >= self._cache.block_bytes:
-            tail = self._tail = Block(self.ledger.checkpoint())
+        tail = self._blocks[-1] if self._blocks else None
+        is_open = tail is not None and tail.is_tail and tail.end == self.ledger.position
+        if tail is None or not is_open or tail.size >= self._cache.block_bytes:
+            tail = Block(self.ledger.checkpoint(), is_tail=True)
             self._cache.add(tail, self._blocks, len(self._blocks))
         self._tail_size = tail.size
         return tail
 
     def seal_tail(self, tail: Block) -> None:
         tail.end = self.ledger.position
+        if tail.size - self._tail_size > LARGE_BYTES:
+            self._note_batch(tail.size - self._tail_size)
         self._cache.grew(tail, tail.size - self._tail_size)
 
     def mark(self, abort: Aborted) -> None:
-        for block in self._blocks:
-            if block.end > abort.first or block is self._tail:
-                block.mark([abort])
+        for block in reversed(self._blocks):
+            if block.end <= abort.first:
+                break
+            block.mark([abort])
 
     def cached(self, lane: VirtualPartition, offset: int, committed: bool) -> Block | None:
         index = self._blocks_before(lane, offset)
@@ -77,26 +87,56 @@ class History:
         self, lane: VirtualPartition, offset: int, *, committed: bool, block_bytes: int = 0
     ) -> Block:
         """The block that holds an offset, which must lie between the lane's earliest and its end."""
-        async with self._reading:
-            searched = False
-            start = None
-            while not (block := self.cached(lane, offset, committed)):
-                if offset < self.origin.counters.get(lane, 0) or self._closed:
-                    raise KafkaError(ErrorCode.offset_out_of_range)
-                # A consumer that reads on most likely finds its next batch in the next block.
-                is_first_try, start = start is None, self._latest_before(lane, offset, start)
-                if not searched and not (is_first_try and start.counters.get(lane, 0) == offset):
-                    start = self._latest_before(lane, offset, await self._search(start, lane, offset))
-                    searched = True
-                block = await self._read_block(start, block_bytes or self._cache.block_bytes, committed)
-                if block.holds(lane, offset):
-                    break
-                start = block.end_checkpoint()
-            return block
+        while True:
+            has_turn = bool(self.large_batch)
+            async with self.turn_to_read(), self._reading:
+                block = await self._find_block(
+                    lane, offset, committed, block_bytes or self._cache.block_bytes
+                )
+            if has_turn or not self.large_batch:
+                return block
+            del block  # a large batch has come unannounced, and only the cache may keep it until its turn
+
+    async def _find_block(self, lane: VirtualPartition, offset: int, committed: bool, size: int) -> Block:
+        searched = False
+        start = None
+        while not (block := self.cached(lane, offset, committed)):
+            if offset < self.origin.counters.get(lane, 0) or self._closed:
+                raise KafkaError(ErrorCode.offset_out_of_range)
+            # A consumer that reads on most likely finds its next batch in the next block.
+            is_first_try, start = start is None, self._latest_before(lane, offset, start)
+            if not searched and not (is_first_try and start.counters.get(lane, 0) == offset):
+                start = self._latest_before(lane, offset, await self._search(start, lane, offset))
+                searched = True
+            block = await self._read_block(start, size, committed)
+            if block.holds(lane, offset):
+                break
+            start = block.end_checkpoint()
+        return block
+
+    async def block_at(self, start: Checkpoint) -> Block:
+        """The block that holds a place before the ledger's position. It may not know what was aborted."""
+        async with self.turn_to_read(), self._reading:
+            if start.position < self.origin.position or self._closed:
+                raise KafkaError(ErrorCode.offset_out_of_range)
+            index = bisect_right(self._blocks, start.position, key=_START)
+            if index and self._blocks[index - 1].end > start.position:
+                return self._blocks[index - 1]
+            return await self._read_block(start, self._cache.block_bytes, False)
+
+    def turn_to_read(self) -> AbstractAsyncContextManager[None]:
+        """A broker sends a batch whole, so where large ones are likely, reads take turns with large frames.
+
+        Writers may need `_reading` while they have their turn, so nobody waits for a turn while holding it.
+        """
+        if not self.large_batch:
+            return nullcontext()
+        return self._cache.large_buffers.turn(LARGE_COPIES * self.large_batch, _TURN_SECONDS)
 
     def read_ahead(self, lane: VirtualPartition, offset: int, block_bytes: int) -> None:
         """Starts to load an offset that a consumer is about to ask for."""
-        if not (self._reading_ahead or self._reading.locked() or self.cached(lane, offset, False)):
+        is_busy = self._reading_ahead or self._reading.locked()
+        if not (is_busy or self.large_batch or self.cached(lane, offset, False)):
             self._reading_ahead = True
             spawn(self._read_ahead(lane, offset, block_bytes))
 
@@ -165,8 +205,8 @@ class History:
         left: int = low.position
         right: int = min(beyond, default=self.ledger.position)
         # A quiet lane's next batch is likelier near than far, so its steps start small and double.
-        step = self._records_per_block() * 2 if low.counters.get(lane, 0) == offset else right
-        while right - left > 2 * self._records_per_block():
+        step = self.records_per_block() * 2 if low.counters.get(lane, 0) == offset else right
+        while right - left > 2 * self.records_per_block():
             middle = min(left + step, (left + right) // 2)
             found = await self._scanner.waypoint_after(middle, right, self.ledger.reset_at)
             if found and found.counters.get(lane, 0) <= offset:
@@ -178,7 +218,7 @@ class History:
                 self._marks.append(found)
         return low
 
-    def _records_per_block(self) -> int:
+    def records_per_block(self) -> int:
         return 1 + int(self._cache.block_bytes / self._scanner.bytes_per_record)
 
     async def _read_block(self, start: Checkpoint, size: int, committed: bool) -> Block:
@@ -188,13 +228,17 @@ class History:
         block = Block(start, provisional=not batches)
         if not batches and not committed:
             batches, _ = await self._scanner.read(start.position, size)
-        if is_shared := size <= self._cache.block_bytes:  # copies, or one lane would keep all lanes alive
+        largest = max(map(len, batches), default=0)
+        self._note_batch(largest)
+        # Copies, or one lane would keep all lanes alive. A large batch comes alone.
+        if is_shared := size <= self._cache.block_bytes and largest <= LARGE_BYTES:
             batches = [batch.toreadonly() for batch in batches]
         index = bisect_right(self._blocks, start.position, key=_START)
         limit = self._blocks[index].start.position if index < len(self._blocks) else self.ledger.position
-        markers = _fill(
-            block, Ledger.at(self.ledger.scope, start, reset_at=self.ledger.reset_at), batches, limit
-        )
+        ledger = Ledger.at(self.ledger.scope, start, reset_at=self.ledger.reset_at)
+        markers: list[Aborted] = []
+        async for first in paced(range(0, len(batches), _BATCHES_AT_ONCE)):
+            markers += _fill(block, ledger, batches[first : first + _BATCHES_AT_ONCE], limit)
         if block.end == start.position:
             raise KafkaError(ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet")
         block.mark(_with_ends(aborted, markers, block.end))
@@ -203,9 +247,17 @@ class History:
         metrics.fetched_bytes.value += block.payload
         self._marks.append(block.end_checkpoint())
         if not self._closed:
-            self._cache.add(block, self._blocks, index)
+            self._cache.add(block, self._blocks, bisect_right(self._blocks, start.position, key=_START))
             self._cache.grew(block, 0)
         return block
+
+    def _note_batch(self, size: int) -> None:
+        if size > LARGE_BYTES:
+            self.large_batch, self._wary_reads = max(self.large_batch, size), _WARY_READS
+        elif self._wary_reads:
+            self._wary_reads -= 1
+        else:
+            self.large_batch = 0
 
 
 def _fill(block: Block, ledger: Ledger, batches: list[memoryview], limit: int) -> list[Aborted]:
@@ -223,14 +275,13 @@ def _fill(block: Block, ledger: Ledger, batches: list[memoryview], limit: int) -
 
 def _with_ends(aborted: list[tuple[int, int]], markers: list[Aborted], end: int) -> list[Aborted]:
     """The broker says where aborted transactions begin. Each ends at its producer's next abort marker."""
+    ends: dict[int, list[int]] = {producer_id: [] for producer_id, _ in aborted}
+    for seen in markers:
+        ends.get(seen.producer_id, []).append(seen.marker)
+    for its in ends.values():
+        its.append(end)
     return [
-        Aborted(
-            producer_id,
-            first,
-            min(
-                (seen.marker for seen in markers if seen.producer_id == producer_id and seen.marker > first),
-                default=end,
-            ),
-        )
+        Aborted(producer_id, first, ends[producer_id][bisect_right(ends[producer_id], first)])
         for producer_id, first in aborted
+        if first < end
     ]

@@ -5,6 +5,7 @@ response, however many lanes that holds.
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from kremap.log.appender import PhysicalBatch
@@ -41,6 +42,18 @@ class Bounds(NamedTuple):
     earliest: VirtualOffset
     last_stable: VirtualOffset
     end: VirtualOffset
+
+
+@dataclass(slots=True)
+class TimeSearch:
+    """For the first of a lane's records, among some offsets, that reaches a time."""
+
+    lane: VirtualPartition
+    offsets: range
+    timestamp: int
+    position: int  # no record before this physical offset reaches the time
+    found: tuple[int, int] | None = None  # the record's offset and time
+    fault: Fault | None = None  # a batch of this lane can't be read
 
 
 class Appender(Protocol):
@@ -134,13 +147,13 @@ class LaneLog(Protocol):
 
     def read_ahead(self, cursors: Collection[Cursor]) -> None: ...
 
-    async def offset_at(self, lane: VirtualPartition, position: int) -> VirtualOffset:
-        """The lane's first offset at or after a physical one."""
+    async def offsets_at(
+        self, lanes: Collection[VirtualPartition], position: int
+    ) -> dict[VirtualPartition, VirtualOffset]:
+        """Each lane's first offset at or after a physical one."""
 
-    async def find_time(
-        self, lane: VirtualPartition, offsets: range, timestamp: int
-    ) -> tuple[int, int] | None:
-        """The offset and time of the first of these records that reaches a time."""
+    async def find_times(self, searches: Collection[TimeSearch]) -> None:
+        """Fills in the searches, each of another lane, in at most one pass over the log."""
 
     def last_batch(self, lane: VirtualPartition, producer_id: int) -> tuple[Landed, int] | None:
         """A producer's last batch in a lane, and the offset at which its open transaction began, or -1."""

@@ -17,12 +17,13 @@ from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, Vir
 from kremap.storage import packed_reads
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History
-from kremap.storage.lanes import Bounds
+from kremap.storage.lanes import Bounds, TimeSearch
 from kremap.storage.loader import Loader
 from kremap.storage.recovery import last_counted
 from kremap.storage.saving import SaveSchedule
 from kremap.storage.scan import Scanner
 from kremap.storage.services import Services
+from kremap.storage.times import find_times
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicGone, TopicPartition
@@ -224,17 +225,18 @@ class PackedLog:
             if cursor.expected < history.ledger.stable_counters.get(cursor.lane, 0):
                 history.read_ahead(cursor.lane, cursor.expected, size)
 
-    async def offset_at(self, lane: VirtualPartition, position: int) -> VirtualOffset:
+    async def offsets_at(
+        self, lanes: Collection[VirtualPartition], position: int
+    ) -> dict[VirtualPartition, VirtualOffset]:
         history = self._loaded()
         with _halt_as_error():
-            found = await history.counters_at(PhysicalOffset(max(position, history.origin.position)))
-        return max(found.counters.get(lane, _ZERO), self.appender.earliest(lane))
+            async with history.turn_to_read():
+                found = await history.counters_at(PhysicalOffset(max(position, history.origin.position)))
+        return {lane: max(found.counters.get(lane, _ZERO), self.appender.earliest(lane)) for lane in lanes}
 
-    async def find_time(
-        self, lane: VirtualPartition, offsets: range, timestamp: int
-    ) -> tuple[int, int] | None:
+    async def find_times(self, searches: Collection[TimeSearch]) -> None:
         with _halt_as_error():
-            return await packed_reads.find_time(self._loaded(), lane, offsets, timestamp)
+            await find_times(self._loaded(), searches)
 
     def last_batch(self, lane: VirtualPartition, producer_id: int) -> tuple[Landed, int] | None:
         ledger = self._loaded().ledger

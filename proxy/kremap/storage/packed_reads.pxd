@@ -8,7 +8,9 @@ from kremap.storage.history cimport History
 from kremap.wire.fetch cimport Fetched
 
 
-@cython.locals(ledger=Ledger, cursor=Cursor, committed=bint, has_room=bint, missing=list, stable_counters=dict)
+@cython.locals(
+    ledger=Ledger, cursor=Cursor, committed=bint, has_room=bint, may_load=bint, missing=list, stable_counters=dict
+)
 cpdef list read_lanes(
     History history, PackedAppender appender, list cursors, FetchResult into, Block loaded, served
 )

@@ -9,9 +9,8 @@ from kremap.log.ledger import Placed
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History
-from kremap.wire import batch as batches
 from kremap.wire.batch import filler_at
-from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.errors import ErrorCode
 from kremap.wire.fetch import Fetched
 from kremap.wire.primitives import Buffer
 
@@ -29,6 +28,8 @@ def read_lanes(
     """Returns the cursors whose next batch is not in memory."""
     ledger, committed, has_room, missing = history.ledger, into.committed, not into.is_full(), []
     stable_counters = ledger.stable_counters
+    # Only a response's first batch can be a large one, so a log with those waits until it is first.
+    may_load = not (history.large_batch and (into.size or (into.is_replay and loaded is None)))
     for cursor in cursors:
         lane, offset = cursor.lane, cursor.wanted.offset
         earliest, end = appender.earliest(lane), ledger.counters.get(lane, _ZERO)
@@ -47,7 +48,7 @@ def read_lanes(
             taken: list[Placed] = []
             if records := _collect(history, cursor, limit, into, loaded, taken):
                 into.served.append((cursor, served[lane], taken))
-            elif records is None:
+            elif records is None and may_load:
                 missing.append(cursor)
         into.answers[cursor] = Fetched(
             lane, 0, end, stable, earliest, records or (), () if committed else None
@@ -110,25 +111,3 @@ def furthest_behind(history: History, cursors: Collection[Cursor]) -> Cursor:
     """The others will likely need its next block too."""
     ends = history.ledger.counters
     return min(cursors, key=lambda each: each.expected / max(ends.get(each.lane, 0), 1))
-
-
-async def find_time(
-    history: History, lane: VirtualPartition, offsets: range, timestamp: int
-) -> tuple[int, int] | None:
-    """Only the batch that holds the record is opened."""
-    offset = offsets.start
-    while offset < offsets.stop:
-        block = await history.load(lane, offset, committed=False)
-        for placed in block.batches_from(lane, offset):
-            header = batches.read_header(placed.data)
-            if placed.timestamp >= timestamp and not header.attributes & batches.CONTROL:
-                try:
-                    records = batches.read_records(memoryview(placed.data), header)
-                except ValueError as error:
-                    raise KafkaError(ErrorCode.corrupt_message, str(error)) from None
-                for offset_delta, timestamp_delta, *_ in records:
-                    its_time = batches.timestamp_of(header, timestamp_delta)
-                    if its_time >= timestamp and header.base_offset + offset_delta in offsets:
-                        return header.base_offset + offset_delta, its_time
-            offset = placed.end
-    return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from bench import limits, report, scale, tail, throughput
+from bench import isolation, limits, report, scale, tail, throughput
 from bench.clients import java_client, lean_client, librdkafka_client
 from bench.meters import cores_awake
 from bench.site import Site
@@ -44,7 +44,11 @@ def _benchmarks(turns):
         "50,000 on 100": lambda site, clients: limits.many_lanes(site, clients["java"]),
         "idle, 10,000 on 200": lambda site, clients: limits.idle(site, clients["java"], 10_000, 50),
     }
-    return listed + [(name, 1, cores_awake()(run)) for name, run in others.items()]
+    listed += [(name, 1, cores_awake()(run)) for name, run in others.items()]
+    return listed + [
+        (f"isolation: {name}", 1, lambda site, _, case=case: isolation.run(case, site))
+        for name, case in isolation.CASES.items()
+    ]
 
 
 @click.command(help=__doc__)

@@ -26,6 +26,11 @@ def peak_megabytes(process_id):
     return round(int(fields["VmHWM"].split()[0]) * 1024 / MB)
 
 
+def forget_peak(process_id):
+    """From now on, `peak_megabytes` starts over."""
+    Path(f"/proc/{process_id}/clear_refs").write_text("5")
+
+
 @contextmanager
 def cores_awake():
     """Gives each core a loop to run whenever nothing else wants it, as Linux's `idle=poll` would.

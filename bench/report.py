@@ -19,12 +19,20 @@ _HEADINGS = (
     "proxy MB",
     "replay",
 )
+_ISOLATION = "isolation: "
+_COSTS = (
+    "s of CPU",
+    "peak MB",
+    "MB from the broker",
+    "bystander's longest wait, ms of CPU",
+    "with all threads",
+)
 
 
 def tables(results):
     cases = {name: result for name, result in results.items() if "write MB/s" in result}
     rows = [_HEADINGS, ["---"] * len(_HEADINGS), *(_row(*item) for item in cases.items())]
-    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    isolation = {name: result for name, result in results.items() if name.startswith(_ISOLATION)}
     floors = {
         name: {key: result[key]["haproxy"] for key in ("write MB/s", "read MB/s")}
         | {"s/GB": result["HAProxy s/GB"]}
@@ -32,8 +40,30 @@ def tables(results):
         if "haproxy" in result["write MB/s"]
     }
     others = {f"{name}, through HAProxy": floor for name, floor in floors.items()}
-    others |= {name: result for name, result in results.items() if name not in cases}
-    return "\n".join([*lines, "", *(f"{name}: {json.dumps(result)}" for name, result in others.items())])
+    others |= {name: result for name, result in results.items() if name not in cases | isolation}
+    rest = "\n".join(f"{name}: {json.dumps(result)}" for name, result in others.items())
+    parts = cases and _table(rows), isolation and _table(_isolation_rows(isolation)), rest
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(rows):
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def _isolation_rows(cases):
+    """Each cell has the figure at a tenth of the size, and then in full."""
+    yield "case", *_COSTS, "also"
+    yield ["---"] * (len(_COSTS) + 2)
+    for name, sizes in cases.items():
+        tenth, full = (_by_step(name.removeprefix(_ISOLATION), each) for each in sizes.values())
+        for step, costs in full.items():
+            both = {key: f"{tenth[step].get(key, '-')} / {value}" for key, value in costs.items()}
+            also = "; ".join(f"{key}: {cell}" for key, cell in both.items() if key not in _COSTS)
+            yield step, *(both[key] for key in _COSTS), also
+
+
+def _by_step(name, result):
+    return {name: result} if _COSTS[0] in result else {f"{name}: {step}": result[step] for step in result}
 
 
 def _row(name, result):
@@ -50,6 +80,8 @@ def _ratio(speeds):
 
 def chart(results, file):
     cases = {name: result for name, result in results.items() if "write MB/s" in result}
+    if not cases:
+        return
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "kremap", "font.size": 9}
     figure, panels = plt.subplots(1, 2, figsize=(8, 1 + 0.24 * len(cases)), sharey=True, layout="constrained")
     for panel, action in zip(panels, ("write", "read"), strict=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from bench import limits, outages, report, scale, tail, throughput
+from bench import company, isolation, limits, outages, report, scale, tail, throughput
 from bench.clients import java_client, lean_client, librdkafka_client
 from bench.meters import cores_awake
 from bench.site import Site
@@ -45,7 +45,16 @@ def _benchmarks(turns):
         "50,000 on 100": lambda site, clients: limits.many_lanes(site, clients["java"]),
         "idle, 10,000 on 200": lambda site, clients: limits.idle(site, clients["java"], 10_000, 50),
     }
-    return listed + [(name, 1, cores_awake()(run)) for name, run in others.items()]
+    listed += [(name, 1, cores_awake()(run)) for name, run in others.items()]
+
+    def at_both_sizes(case, site, _):
+        return {"a tenth": case(site, 0.1), "full": case(site, 1)}
+
+    return listed + [
+        (f"{kind}: {name}", 1, partial(at_both_sizes, case))
+        for kind, cases in (("isolation", isolation.CASES), ("company", company.CASES))
+        for name, case in cases.items()
+    ]
 
 
 @click.command(help=__doc__)

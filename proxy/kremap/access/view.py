@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import TypeVar
 from uuid import UUID
 
@@ -15,6 +16,8 @@ from kremap.wire.primitives import TopicKey
 
 K = TypeVar("K")
 
+_TOPICS_AT_ONCE = 500
+
 
 class View:
     def __init__(self, catalog: Catalog, store: StateStore, upstream: Connection) -> None:
@@ -26,15 +29,23 @@ class View:
         self._routes: dict[TopicKey, PassThrough | Remapped] = {}
 
     async def find(self, names: Iterable[str], **options: bool) -> dict[str, Found]:
-        wanted = list(names)
-        return await self._find(lambda lags: self._catalog.find(wanted, self._upstream, lags, **options))
+        return await self._find_in_slices(self._catalog.find, list(names), options)
 
     async def find_ids(self, ids: Iterable[UUID], **options: bool) -> dict[UUID, Found]:
-        wanted = list(ids)
-        return await self._find(lambda lags: self._catalog.find_ids(wanted, self._upstream, lags, **options))
+        return await self._find_in_slices(self._catalog.find_ids, list(ids), options)
 
     async def find_all(self, **options: bool) -> dict[str, Found]:
         return await self._find(lambda lags: self._catalog.find_all(self._upstream, lags, **options))
+
+    async def _find_in_slices(
+        self, find: Callable[..., Awaitable[dict[K, Found]]], keys: list[K], options: dict[str, bool]
+    ) -> dict[K, Found]:
+        found: dict[K, Found] = {}
+        for first in range(0, len(keys) or 1, _TOPICS_AT_ONCE):
+            found |= await self._find(
+                partial(find, keys[first : first + _TOPICS_AT_ONCE], self._upstream, **options)
+            )
+        return found
 
     async def _find(self, find: Callable[[bool], Awaitable[dict[K, Found]]]) -> dict[K, Found]:
         """`find` is told whether it may go on without a barrier, should the state topic not answer."""

@@ -14,10 +14,11 @@ from kremap.control.routes import Refusal, Remapped
 from kremap.groups.offsets import FENCE_SECONDS, ByTopic
 from kremap.groups.transactional_commit import Transaction, commit_in_transaction
 from kremap.handlers.client import Client
-from kremap.handlers.declare import Body, translates_frames
+from kremap.handlers.declare import MANY_PARTITIONS, Body, take_turn, translates_frames
 from kremap.handlers.fence import Fence
 from kremap.handlers.moved_topics import current_ids
 from kremap.log.commits import Commit, as_commit
+from kremap.pacing import long_rest
 from kremap.produce.pauses import is_paused
 from kremap.telemetry import metrics
 from kremap.upstream.tasks import CLUSTER_FAULTS, now
@@ -70,6 +71,7 @@ async def _commit(client: Client, request: Request, asked: CommitRequest, store:
             await client.read_offsets(asked.group)
         except CLUSTER_FAULTS as error:
             fault = error
+    await take_turn(rows := sum(len(topic.partitions) for topic in asked.topics))
     for key, route in routes.items():
         if await is_paused(client.backend.cluster, route, asked.transaction and asked.transaction[0]):
             routes[key] = replace(_PAUSED, stored_name=route.stored_name)
@@ -85,6 +87,8 @@ async def _commit(client: Client, request: Request, asked: CommitRequest, store:
         _fail(client, request, fence, fault)
     if asked.transaction:
         await fence.again()  # if the member has lost its partitions meanwhile, it must abort
+    if rows > MANY_PARTITIONS:
+        await long_rest()
     metrics.offsets_translated.value += sum(len(topic.lanes) for topic in fence.topics)
     if lease.has_ended:
         async with client.in_time():

@@ -10,13 +10,13 @@ from uuid import UUID
 from kremap.access.rights import NO_SUCH_PARTITION
 from kremap.control.routes import PassThrough, Refusal, Remapped, Route
 from kremap.handlers.client import Client
-from kremap.handlers.declare import Body, Call, translates_frames
+from kremap.handlers.declare import Body, Call, decode_call, take_turn, translates_frames
 from kremap.handlers.moved_topics import current_ids
 from kremap.handlers.rows import Shape, overrules, routes_of_stored, stored_key
 from kremap.log.commit_pages import Group
 from kremap.log.commits import Commit
 from kremap.upstream.tasks import CLUSTER_FAULTS
-from kremap.wire import messages, offsets
+from kremap.wire import offsets
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.frames import Request
@@ -33,7 +33,7 @@ _MILLISECOND = timedelta(milliseconds=1)
     Api.OFFSET_FETCH, "The real group checks the client, and `_kremap_offsets` answers for lanes."
 )
 async def offset_fetch(client: Client, request: Request) -> Body:
-    call = Call(client, request, messages.decode_request(request.api, request.version, request.body))
+    call = await decode_call(client, request)
     asked = call.message.groups if call.version >= offsets.FIRST_FETCH_WITH_GROUPS else [call.message]
     return offsets.encode_fetch_response(call.version, [await _by_current_ids(call, each) for each in asked])
 
@@ -76,8 +76,10 @@ async def _fetch_group(call: Call, group: Message) -> FetchedGroup:
 async def _named_topics(
     call: Call, asked: Message, routes: dict[TopicKey, Route], real: Message
 ) -> list[FetchedTopic]:
-    has_lanes = any(isinstance(route, Remapped) for route in routes.values())
-    group = await call.client.read_offsets(asked.group_id) if has_lanes else Group()
+    group = Group()
+    if any(isinstance(route, Remapped) for route in routes.values()):
+        group = await call.client.read_offsets(asked.group_id)
+        await take_turn(sum(len(each.partition_indexes) for each in asked.topics))
     results, waiting = [], defaultdict[TopicKey, deque[Message]](deque)
     for topic in asked.topics:
         waiting[stored_key(routes[key := _ASKS.key_of(topic)], key)].append(topic)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kremap.wire.api import Api, is_flexible
 from kremap.wire.errors import BadFrame
-from kremap.wire.primitives import Buffer, Reader, TopicKey, Writer, as_bytes, decoder
+from kremap.wire.primitives import MAX_ROWS, Buffer, Reader, TopicKey, Writer, as_bytes, decoder
 
 FIRST_WITH_TOPIC_IDS = 10  # of OffsetCommit and OffsetFetch
 FIRST_FETCH_WITH_GROUP_ERROR = 2
@@ -46,7 +46,7 @@ class FetchedGroup(NamedTuple):
 
 @decoder
 def decode_commit_request(api: Api, version: int, body: Buffer) -> CommitRequest:
-    reader, transaction = Reader(body, flexible=is_flexible(api, version)), None
+    reader, transaction = Reader(body, flexible=is_flexible(api, version), max_rows=MAX_ROWS), None
     if api is Api.TXN_OFFSET_COMMIT:
         transactional_id, group = _text(reader), _text(reader)
         transaction = transactional_id, reader.integer(8), reader.integer(2)
@@ -57,7 +57,8 @@ def decode_commit_request(api: Api, version: int, body: Buffer) -> CommitRequest
         _skip_member(reader, version >= 7)
         reader.take(8 if version <= 4 else 0)  # the retention time
     head, has_epochs = as_bytes(reader.data[: reader.at]), _has_epochs(api, version)
-    topics = [_decode_offsets(reader, _by_id(api, version), has_epochs) for _ in range(reader.count())]
+    count = reader.outermost(reader.count())
+    topics = [_decode_offsets(reader, _by_id(api, version), has_epochs) for _ in range(count)]
     reader.tags()
     return CommitRequest(head, group, topics, transaction)
 

@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 _LOGINS = {Api.SASL_HANDSHAKE, Api.SASL_AUTHENTICATE}
 _LONGER_WAITS_MS = (600, 3000, 15_000)
 _UNTIL_WOKEN_MS = 30_000
+_FURTHER_ROUNDS = 10
 
 
 def run(clusters, folder, *, seed, workers, release=None, rounds=(False, True)):
@@ -78,7 +79,15 @@ class Program:
                 self._step(api, version)
             if model.session and dice.chance(0.6):
                 self._step(Api.FETCH, model.session.version)
+        self._until_each_has_succeeded(cards)
         self._read_everything()
+
+    def _until_each_has_succeeded(self, cards):
+        """Chance may have had Kafka refuse every request of an API, and refusals compare little."""
+        self._sides.reconnect("alice")
+        for api, version in cards * _FURTHER_ROUNDS:
+            if api not in _LOGINS and not self._sides.findings.successes[api]:
+                self._step(api, version)
 
     def _step(self, api, version):
         request = self._dice.request(api, version)

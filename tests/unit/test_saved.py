@@ -65,6 +65,18 @@ def test_parts_go_behind_a_later_snapshot_a_repair_or_their_topic_and_not_behind
     assert not state.ledgers
 
 
+def test_two_replicas_that_save_at_one_position_leave_a_whole_snapshot():
+    state = State()
+    fold(state, records_for(state, 10))
+    saved, snapshot = state.saved(OWNER), encode_snapshot(ledger_at(20, 5000))
+    rivals = [saved.base(snapshot, for_first_release=False) for _ in range(2)]
+    fold(state, [record for base in rivals for record in base.parts])
+    assert fold(state, [record for base in rivals for record in saved.outdated_by(base)]) == ledger_at(
+        20, 5000
+    )
+    assert saved.base_bytes == len(snapshot)
+
+
 def packed_state():
     state = State()
     state.apply(*level_record(PACKED_STATE_LEVEL, "active", 0))

@@ -13,9 +13,8 @@ from kremap.backend import Backend
 from kremap.log.registration import SHORT_LEASE_SECONDS, Phase, Registration
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
+from kremap.upstream.coordinators import unfinished_transactions
 from kremap.upstream.tasks import CLUSTER_FAULTS, now
-from kremap.wire.api import Api
-from kremap.wire.errors import ErrorCode
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.extents import end_offsets
 from kremap_pipeline.migration import replication
@@ -23,7 +22,6 @@ from kremap_pipeline.migration.groups import committing_groups
 from kremap_pipeline.topics import Topic
 
 _POLL_SECONDS = 0.05
-_UNFINISHED = ["Ongoing", "PrepareCommit", "PrepareAbort", "PrepareEpochFence"]
 
 
 class Phases:
@@ -89,7 +87,7 @@ class Phases:
 
     async def _has_transactions(self, topic: Topic) -> bool:
         cluster = self._backend.cluster
-        unfinished = await requests.retrying(cluster, [], lambda: _unfinished_transactions(cluster))
+        unfinished = await requests.retrying(cluster, [], lambda: unfinished_transactions(cluster))
         if names := [name for name, topics in unfinished.items() if topic.stored_name in topics]:
             self._obstacle = f"the transaction {names[0]} is still open"
         elif groups := await committing_groups(self._backend, topic, thorough=bool(unfinished)):
@@ -106,22 +104,3 @@ async def _has_unstable_records(cluster: Cluster, topic: Topic) -> bool:
     ends = await end_offsets(cluster, topic.places, committed=False)
     stable = await end_offsets(cluster, topic.places, committed=True)
     return any(stable[place] < end for place, end in ends.items())
-
-
-async def _unfinished_transactions(cluster: Cluster) -> dict[str, set[str]]:
-    """With their topics, those too that they have added and not written to yet."""
-    found = {}
-    for broker in cluster.live:
-        connection = await cluster.connection(broker, "control")
-        if Api.LIST_TRANSACTIONS not in connection.versions:
-            continue
-        listed = await connection.call(Api.LIST_TRANSACTIONS, {"state_filters": _UNFINISHED})
-        requests.check(listed.error_code, "listing transactions")
-        names = [each.transactional_id for each in listed.transaction_states]
-        described = await connection.call(Api.DESCRIBE_TRANSACTIONS, {"transactional_ids": names})
-        for each in described.transaction_states:
-            if each.error_code != ErrorCode.transactional_id_not_found:
-                requests.check(each.error_code, f"describing the transaction {each.transactional_id}")
-            if each.transaction_state in _UNFINISHED:
-                found[each.transactional_id] = {row.topic for row in each.topics}
-    return found

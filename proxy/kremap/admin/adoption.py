@@ -4,23 +4,30 @@ Its partitions become the physical ones. What each holds stays the first lane's,
 """
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from time import time
 
+from kremap.admin.pause import Pause, left_behind
 from kremap.admin.repair import Step
 from kremap.backend import Backend
 from kremap.config.rules import is_compacted
 from kremap.control.routes import PassThrough, Remapped
 from kremap.log.commits import Commit
+from kremap.log.fields import Record
+from kremap.log.ledger import Halt, Ledger, Scope
 from kremap.log.registration import Registration
-from kremap.mapping import PartitionRemapper
+from kremap.log.snapshot import encode_snapshot
+from kremap.log.state import mapping_record
+from kremap.mapping import PartitionRemapper, PhysicalOffset, PhysicalPartition
+from kremap.storage.scan import Scanner
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import TopicPartition
-from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 
-_TRANSACTION_SECONDS = 10
+_TAIL_BYTES = 4 * 2**20
+_GROUPS_AT_ONCE = 16
 
 Positions = dict[str, dict[int, Commit]]
 
@@ -28,14 +35,26 @@ Positions = dict[str, dict[int, Commit]]
 async def plan_adoption(backend: Backend, name: str) -> list[Step]:
     route, topic = (await backend.catalog.find([name]))[name]
     if isinstance(route, Remapped):
-        return []
+        rest = left_behind(backend, name)
+        return (
+            [Step("tidy up after an adoption that was killed", partial(backend.store.write, rest))]
+            if rest
+            else []
+        )
     if not isinstance(route, PassThrough):
         is_missing = route.error == ErrorCode.unknown_topic_or_partition
         raise KafkaError(route.error, f"there is no topic {name}" if is_missing else route.message)
     remapper = _mapping(backend, name, len(topic.partitions))
     if is_compacted(await requests.settings(backend.cluster, name)):
         raise _cannot(name, "it is compacted")
-    groups = await _positions(backend, topic)
+    try:
+        groups = await _positions(backend, topic)
+    except KafkaError as error:
+        if error.code != ErrorCode.unstable_offset_commit:
+            raise
+        raise _cannot(
+            name, "a transaction that commits a group's offsets stays open; nothing was changed"
+        ) from None
     description = (
         f"register {name} as {remapper.virtual_partitions} on {remapper.physical_partitions}, "
         "and copy the offsets of "
@@ -65,46 +84,61 @@ def _mapping(backend: Backend, name: str, partitions: int) -> PartitionRemapper:
 
 
 async def _adopt(backend: Backend, topic: Message, remapper: PartitionRemapper) -> None:
-    adopted_at = [
-        await _settled_end(backend, TopicPartition(topic.name, topic.topic_id, index))
-        for index in range(len(topic.partitions))
-    ]
-    copied = await _positions(backend, topic)
-    for group, commits in copied.items():
-        await backend.offsets.write(group, {topic.topic_id: commits})
-    await backend.store.register(
-        Registration.of(topic.topic_id, topic.name, remapper, adopted_at=tuple(adopted_at))
-    )
-    # Groups may have committed meanwhile: to the broker before the registration, and to kremap after it.
-    for group, commits in (await _positions(backend, topic)).items():
-        stored, before = (await backend.offsets.read(group)).in_topic(topic.topic_id), copied.get(group, {})
-        unmoved = {lane: commit for lane, commit in commits.items() if stored.get(lane) == before.get(lane)}
-        await backend.offsets.write(group, {topic.topic_id: unmoved})
+    """Writers are paused, since a transaction's marker past `adopted_at` would take no offset any more."""
+    places = [TopicPartition(topic.name, topic.topic_id, index) for index in range(len(topic.partitions))]
+    pause, store = Pause(backend, places), backend.store
+    await store.write(left_behind(backend, topic.name))
+    async with pause.held():
+        pause.obstacle = "the groups' offsets were not copied yet; a transaction may still commit some"
+        ends = await requests.offsets(backend.cluster, places, requests.LATEST)
+        for group, commits in (await _positions(backend, topic)).items():
+            await backend.offsets.write(group, {topic.topic_id: commits})
+        registration = Registration.of(
+            topic.topic_id, topic.name, remapper, adopted_at=tuple(ends[each] for each in places)
+        )
+        for place in places:
+            await store.write(await _last_producers(backend, registration, place))
+        if await requests.offsets(backend.cluster, places, requests.LATEST) != ends:
+            raise _cannot(topic.name, "someone still writes to it directly; move that client to the proxy")
+        await pause.end_with(mapping_record(registration))
 
 
-async def _settled_end(backend: Backend, place: TopicPartition) -> int:
-    """The end of the log, at a moment when no transaction is open in it."""
-    deadline = now() + _TRANSACTION_SECONDS
-    while True:
-        end = await requests.offset(backend.cluster, place, requests.LATEST)
-        fetched = await requests.read(backend.cluster, place, end, 1, committed=True)
-        if fetched.last_stable == fetched.high_watermark:
-            return fetched.high_watermark
-        if now() > deadline:
-            raise _cannot(
-                place.topic,
-                f"partition {place.partition} always has an open transaction; pause its producers",
-            )
-        await asyncio.sleep(0.02)
+async def _last_producers(
+    backend: Backend, registration: Registration, place: TopicPartition
+) -> list[Record]:
+    """A snapshot that knows the last batches, so that one which is sent again lands once."""
+    scope = Scope(registration, PhysicalPartition(place.partition))
+    scanner, end = Scanner(backend.cluster, place, scope), scope.adopted_at
+    if (start := await requests.offset(backend.cluster, place, requests.EARLIEST)) >= end:
+        return []
+    with suppress(Halt):  # as for batches of an older magic, which have no producer
+        await scanner.read(end - 1, 1)
+        first = scope.known_checkpoint(
+            PhysicalOffset(max(start, end - 1 - int(_TAIL_BYTES / scanner.bytes_per_record)))
+        )
+        assert first
+        async for _ in scanner.events(ledger := Ledger.at(scope, first), end):
+            pass
+        return backend.store.state.snapshot_records(place[1:], encode_snapshot(ledger))
+    return []
 
 
 async def _positions(backend: Backend, topic: Message) -> Positions:
     positions: Positions = {}
-    for group in sorted(await coordinators.list_groups(backend.cluster)):
-        for index, row in (await coordinators.real_offsets(backend.cluster, group, topic.name)).items():
-            if row.committed_offset >= 0:
-                commit = Commit(row.committed_offset, row.metadata or "", int(time() * 1000))
-                positions.setdefault(group, {})[index] = commit
+    groups = sorted(await coordinators.list_groups(backend.cluster))
+    for first in range(0, len(groups), _GROUPS_AT_ONCE):
+        some = groups[first : first + _GROUPS_AT_ONCE]
+        found = await asyncio.gather(
+            *(
+                coordinators.real_offsets(backend.cluster, each, topic.name, len(topic.partitions))
+                for each in some
+            )
+        )
+        for group, rows in zip(some, found, strict=True):
+            for index, row in rows.items():
+                if row.committed_offset >= 0:
+                    commit = Commit(row.committed_offset, row.metadata or "", int(time() * 1000))
+                    positions.setdefault(group, {})[index] = commit
     return positions
 
 

@@ -190,6 +190,8 @@ class Ledger:
             transaction = NO_PRODUCER
         else:
             transaction = self._open_transaction(header)
+            if producer := self._advance_producer(header):
+                producer.remember(lane, header, header.base_offset)
         data = batches.at_offset(batch, header.base_offset)
         offset, end = self.counters.get(lane, _ZERO), VirtualOffset(until)
         events.append(Placed(lane, offset, end, header.max_timestamp, data, header.base_offset, transaction))

@@ -1,18 +1,18 @@
 """A snapshot that is too large for one record is written in *parts*.
 
-Parts are never overwritten. They are removed only behind a whole snapshot that is at least as late, so that
-one is there at every moment, however the writes of several replicas interleave.
+Parts are never overwritten. They are removed only behind a whole snapshot that is later, or as late
+and with a higher token. So one is there at every moment, however the writes of several replicas interleave.
 """
 
-import secrets
+from math import inf
 
 from kremap.log.fields import Record
 from kremap.log.snapshot import snapshot_position
 
 
-def part_records(path: str, snapshot: bytes, size: int) -> list[Record]:
+def part_records(path: str, token: str, snapshot: bytes, size: int) -> list[Record]:
     starts = range(0, len(snapshot), size)
-    prefix = f"snapshot-part/{path}/{snapshot_position(snapshot)}/{secrets.token_hex(4)}"
+    prefix = f"snapshot-part/{path}/{snapshot_position(snapshot)}/{token}"
     return [
         (f"{prefix}/{index}/{len(starts)}".encode(), snapshot[start : start + size])
         for index, start in enumerate(starts)
@@ -54,8 +54,9 @@ class Parts:
             return b"".join(value for _, (_, value) in sorted(self._sets[max(complete)].items()))
         return None
 
-    def tombstones(self, up_to: float = float("inf")) -> list[Record]:
-        outdated = (parts for (position, _, _), parts in self._sets.items() if position <= up_to)
+    def tombstones(self, below: tuple[float, str] = (inf, "")) -> list[Record]:
+        """For the sets that rank below a position and a token."""
+        outdated = (parts for identity, parts in self._sets.items() if identity[:2] < below)
         return [(key, None) for parts in outdated for key, _ in parts.values()]
 
     def _complete(self) -> list[tuple[int, str, int]]:

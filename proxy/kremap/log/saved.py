@@ -13,6 +13,7 @@ At level 1, a base in parts also gets a `snapshot` record without the longest id
 release. Loading that record alone would double their retries, so the parts are preferred.
 """
 
+import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,6 +31,7 @@ RECORD_BYTES = 256 * 1024
 KINDS = ("snapshot", "snapshot-part", "snapshot-delta", "counters")
 
 _LARGEST_RECORD_BYTES = 900 * 1024  # that a broker takes at its default limit
+_ABOVE_ALL_TOKENS = "~"
 _SLOTS = 256
 _CHAIN_PER_BASE = 2  # in bytes: what a restart has to read, against what bases add to the writes
 
@@ -72,16 +74,21 @@ class Snapshots:
         """The latest counters that can be read, or else those at the start of the log."""
         first = scope.known_checkpoint(PhysicalOffset(scope.adopted_at))
         assert first
+        return self.latest(scope) or Ledger.at(scope, first)
+
+    def latest(self, scope: Scope) -> Ledger | None:
+        """Only its counters are to be relied on."""
         found = sorted(
             filter(None, (*self.bases, self.counters)), key=lambda each: (-snapshot_position(each), len(each))
         )
-        return next(filter(None, (decode_snapshot(scope, each) for each in found)), Ledger.at(scope, first))
+        return next(filter(None, (decode_snapshot(scope, each) for each in found)), None)
 
 
 class Base(NamedTuple):
     """The records of a whole snapshot, in the order of writing."""
 
     position: int
+    token: str  # which ranks it among those at its position
     parts: list[Record]
     record: list[Record]  # none or one
 
@@ -178,15 +185,15 @@ class Saved:
         """It reads nothing that changes, so it may run in a thread."""
         position, key = snapshot_position(snapshot), self._key("snapshot")
         if len(snapshot) <= RECORD_BYTES:
-            return Base(position, [], [(key, snapshot)])
+            return Base(position, _ABOVE_ALL_TOKENS, [], [(key, snapshot)])
         short = abridged(snapshot, RECORD_BYTES) if for_first_release else b""
         record: list[Record] = [(key, short)] if 0 < len(short) <= _LARGEST_RECORD_BYTES else []
-        return Base(position, part_records(self._path, snapshot, RECORD_BYTES), record)
+        token = secrets.token_hex(4)
+        return Base(position, token, part_records(self._path, token, snapshot, RECORD_BYTES), record)
 
     def outdated_by(self, base: Base) -> list[Record]:
         """The tombstones that follow it."""
-        own = {key for key, _ in base.parts}
-        return [each for each in self._parts.tombstones(base.position) if each[0] not in own]
+        return self._parts.tombstones((base.position, base.token))
 
     def tombstones(self, *, keep_record: bool = False) -> list[Record]:
         keys = [self._key("counters")] if self._counters else []

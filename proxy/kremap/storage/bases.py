@@ -15,10 +15,12 @@ async def save_base(store: SnapshotStore, owner: Owner, position: int, drafted: 
 
     base = await asyncio.to_thread(build)
     await store.barrier()
-    if position <= store.state.saved(owner).whole_position:
+    if position <= store.state.saved(owner).whole_position or owner[0] not in store.state.registrations:
         return
     if base.parts:
         await store.write(base.parts)
     saved = store.state.saved(owner)
-    if position >= saved.base_position:
+    if owner[0] not in store.state.registrations:  # it was deleted meanwhile
+        await store.write(saved.tombstones())
+    elif position >= saved.base_position:
         await store.write_at_once([*base.record, *saved.outdated_by(base)], store.known_at)

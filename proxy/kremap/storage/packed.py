@@ -318,7 +318,12 @@ class PackedLog:
             self._wake_all()
 
     def _leap(self, bytes_per_record: float) -> None:
-        """A ledger that lags far behind what another replica has saved is loaded anew, once for each save."""
+        """A ledger that lags far behind what another replica has saved is loaded anew, once for each save.
+
+        At format level 1, the first release may have saved it without some producers.
+        """
+        if not self._services.store.state.is_packed:
+            return
         saved = self._saver.saved
         behind = (saved.whole_position - max(self.position, self._leapt_to)) * bytes_per_record
         if behind > _LEAP_BYTES and behind > _LOG_BYTES_PER_SAVED_BYTE * saved.size:

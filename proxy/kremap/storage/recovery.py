@@ -56,9 +56,7 @@ async def _plan(scanner: Scanner, store: SnapshotStore) -> tuple[NewRecord, int,
     )
     counted = snapshots.last_counted(scope)
     # A migration's skips have no bound, so only a snapshot can vouch for them.
-    if registration is None or (
-        counted.position == scope.adopted_at and (snapshots or registration.source_id)
-    ):
+    if registration is None or (not snapshots.latest(scope) and (snapshots or registration.source_id)):
         raise NotRecoverable
     log_start = await requests.offset(scanner.cluster, place, requests.EARLIEST)
     end = await requests.offset(scanner.cluster, place, requests.LATEST)

@@ -13,7 +13,7 @@ GROUP, TRANSACTION = 0, 1
 FENCE_OFFSET = -1
 
 _LAST_SINGLE_FIND = 3
-_LAST_COMMIT_BY_NAME = 9
+_UNFINISHED = ["Ongoing", "PrepareCommit", "PrepareAbort", "PrepareEpochFence"]
 
 
 async def coordinator(cluster: Cluster, key: str, key_type: int) -> Connection:
@@ -32,6 +32,25 @@ async def describe_transaction(cluster: Cluster, transactional_id: str) -> Messa
     (described,) = (await connection.call(Api.DESCRIBE_TRANSACTIONS, asked)).transaction_states
     requests.check(described.error_code, f"describing the transaction {transactional_id}")
     return described
+
+
+async def unfinished_transactions(cluster: Cluster) -> dict[str, set[str]]:
+    """With their topics, those too that they have added and not written to yet."""
+    found = {}
+    for broker in cluster.live:
+        connection = await cluster.connection(broker, "control")
+        if Api.LIST_TRANSACTIONS not in connection.versions:
+            continue
+        listed = await connection.call(Api.LIST_TRANSACTIONS, {"state_filters": _UNFINISHED})
+        requests.check(listed.error_code, "listing transactions")
+        names = [each.transactional_id for each in listed.transaction_states]
+        described = await connection.call(Api.DESCRIBE_TRANSACTIONS, {"transactional_ids": names})
+        for each in described.transaction_states:
+            if each.error_code != ErrorCode.transactional_id_not_found:
+                requests.check(each.error_code, f"describing the transaction {each.transactional_id}")
+            if each.transaction_state in _UNFINISHED:
+                found[each.transactional_id] = {row.topic for row in each.topics}
+    return found
 
 
 async def list_groups(cluster: Cluster) -> set[str]:
@@ -58,13 +77,17 @@ async def group_exists(cluster: Cluster, group: str) -> bool:
     return modern.error_code not in (ErrorCode.group_id_not_found, ErrorCode.unsupported_version)
 
 
-async def real_offsets(cluster: Cluster, group: str, topic: str) -> dict[int, Message]:
-    """What the broker holds for a group in a topic, by physical partition."""
+async def real_offsets(cluster: Cluster, group: str, topic: str, partitions: int = 0) -> dict[int, Message]:
+    """What the broker holds for a group in a topic, by physical partition, once no commit is pending.
+
+    It shows that a partition's very first commit is pending only if asked for so many `partitions` by name.
+    """
+    topics = [{"name": topic, "partition_indexes": range(partitions)}] if partitions else None
 
     async def attempt() -> dict[int, Message]:
         connection = await coordinator(cluster, group, GROUP)
         response = await connection.call(
-            Api.OFFSET_FETCH, {"group_id": group, "topics": None, "require_stable": True}, 7
+            Api.OFFSET_FETCH, {"group_id": group, "topics": topics, "require_stable": True}, 7
         )
         rows = {
             row.partition_index: row

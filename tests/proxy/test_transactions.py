@@ -122,6 +122,28 @@ def test_only_an_offset_that_is_pending_is_unstable(client, topic, producer):
         assert seen(require_stable=True) == [(0, 1), (0, outcome)]
 
 
+def test_a_transaction_commits_one_lane_of_a_group_whose_lanes_were_committed_one_by_one(client, producer):
+    topic, group = client.create(unique("x50"), 50), unique("group")
+    client.coordinator(group).close()
+    for lane in range(50):
+        eventually(lambda lane=lane: client.commit(group, topic, {lane: 1}) == {lane: 0})
+        if lane >= 30:
+            assert producer.commit_offsets(group, topic, {lane: lane}) == {lane: 0}
+            producer.end(commit=True)
+    held = client.committed(group, topic, list(range(50)), require_stable=True)
+    assert [row.committed_offset for row in held.values()] == [1] * 30 + list(range(30, 50))
+
+
+def test_a_deleted_group_loses_what_an_open_transaction_has_committed_too(client, topic, producer):
+    group = unique("group")
+    client.coordinator(group).close()
+    eventually(lambda: client.commit(group, topic, {0: 1}) == {0: 0})
+    assert producer.commit_offsets(group, topic, {0: 7, 1: 7}) == {0: 0, 1: 0}
+    assert not client.call(Api.DELETE_GROUPS, 2, groups_names=[group]).results[0].error_code
+    producer.end(commit=True)
+    assert client.committed(group, topic) == {}
+
+
 def test_a_member_that_the_group_does_not_know_commits_nothing(client, topic, producer):
     group = unique("group")
     client.coordinator(group).close()

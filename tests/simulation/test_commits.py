@@ -88,6 +88,7 @@ class World:
         planned = replica.planner.plan(PAGE, page, changes, context, None if transaction else 0)
         written = {lane for each in planned for lane in each.sent.lanes}
         assert all(self.truth().get(lane) == changes[lane] for lane in changes.keys() - written)
+        assert transaction is None or all(sent.lanes for _, sent in planned), "a restatement in a transaction"
         for records, sent in planned:
             says = {lane: changes[lane] for lane in sent.lanes}
             self.flights.append((sent, [Entry(*each, transaction, says) for each in records]))
@@ -183,6 +184,16 @@ def test_it_fails_if_a_restatement_ranks_where_it_lies(monkeypatch):
     with pytest.raises(AssertionError):
         for seed in range(300):
             World(seed).run()
+
+
+def test_long_metadata_does_not_have_each_commit_restate_its_page():
+    fold, planner, position = Commits(), Planner(), 0
+    for turn in range(400):
+        changes = {turn % 200: Commit(turn, "m" * 4000, 0)}
+        for records, _ in planner.plan(PAGE, fold.page(PAGE), changes, Context(position, 0, 0), 0):
+            fold.apply(*records[0], position)
+            position += 1
+    assert position < 2 * 400 and len(held_by(fold)) == 200
 
 
 def test_a_steady_group_uses_few_keys():

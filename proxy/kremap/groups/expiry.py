@@ -87,7 +87,7 @@ class Expiry:
         for topic_id, lanes in expired.items():
             held = current.in_topic(topic_id)
             changes[topic_id] = {lane: None for lane in lanes if held.get(lane) == judged[topic_id][lane]}
-        await self._offsets.write(group, changes, not_after=asked_at + FENCE_SECONDS)
+        await self._offsets.commit(group, changes, asked_at + FENCE_SECONDS)
         if count := sum(map(len, changes.values())):
             log.info("removed offsets that have expired on the broker", group=group, partitions=count)
 

@@ -26,6 +26,7 @@ ByTopic = Mapping[UUID, Changes]
 class OffsetStore:
     def __init__(self, tailer: Tailer, store: StateStore) -> None:
         self.journals = [OffsetsJournal(tailer, partition) for partition in range(OFFSETS_PARTITIONS)]
+        self.wide_commits = asyncio.Semaphore(2)
         self._store = store
         self._packed_since = inf
         # Expiry spares a commit that is younger than one sweep, and an unchanged one must keep that cover.
@@ -72,7 +73,7 @@ class OffsetStore:
 
     async def drop_topic(self, topic_id: UUID) -> None:
         async for name, group in self.read_all():
-            await self.write(name, {topic_id: dict.fromkeys(group.in_topic(topic_id))})
+            await self.write(name, {topic_id: dict.fromkeys(group.lanes_in(topic_id))})
 
     async def plan(self, group: str, changes: ByTopic, fresh_ms: int | None = None) -> list[Planned]:
         journal, planned = self.journal_of(group), []

@@ -15,6 +15,6 @@ async def delete_groups(call: Call) -> Message:
         # second try of a deletion that was cut short before this point.
         if result.error_code in (ErrorCode.none, ErrorCode.group_id_not_found):
             group = await call.client.read_offsets(result.group_id)
-            lanes = {topic_id: group.in_topic(topic_id) for topic_id in group.topic_ids}
+            lanes = {topic_id: group.lanes_in(topic_id) for topic_id in group.topic_ids}
             await call.client.remove_offsets(result.group_id, lanes, now())
     return response

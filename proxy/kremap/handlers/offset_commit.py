@@ -4,6 +4,7 @@ A group holds one offset per physical partition, so lanes' offsets go to `_krema
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import repeat
 from time import time
@@ -30,12 +31,26 @@ from kremap.wire.offsets import CommitRequest, CommitResponse
 
 _TRANSACTION_SECONDS = 5  # here a second fence follows the write
 _FIRST_WITH_IMPLICIT_ADD = 5
+_WIDE_BYTES = 100_000  # about 5,000 lanes
 _PAUSED = Refusal(ErrorCode.coordinator_load_in_progress)
 
 _Store = Callable[[ByTopic, float], Awaitable[None]]  # takes the commits, and when the fence was sent
 
 
+def _wide_ones_in_turn(
+    handle: Callable[[Client, Request], Awaitable[Body]],
+) -> Callable[[Client, Request], Awaitable[Body]]:
+    """Many at once would fill the memory with their rows, and each would outlast the others' fences."""
+
+    async def in_turn(client: Client, request: Request) -> Body:
+        async with client.backend.offsets.wide_commits if len(request.body) > _WIDE_BYTES else nullcontext():
+            return await handle(client, request)
+
+    return in_turn
+
+
 @translates_frames(Api.OFFSET_COMMIT, "The real group is fenced, and lanes' offsets go to `_kremap_offsets`.")
+@_wide_ones_in_turn
 async def offset_commit(client: Client, request: Request) -> Body:
     asked = offsets.decode_commit_request(request.api, request.version, request.body)
     new = await current_ids(client, (topic.key for topic in asked.topics))
@@ -50,6 +65,7 @@ async def offset_commit(client: Client, request: Request) -> Body:
 
 
 @translates_frames(Api.TXN_OFFSET_COMMIT, "As OffsetCommit, inside the client's transaction.")
+@_wide_ones_in_turn
 async def txn_offset_commit(client: Client, request: Request) -> Body:
     asked = offsets.decode_commit_request(request.api, request.version, request.body)
     assert asked.transaction

@@ -5,7 +5,7 @@ broker is then asked about partitions that don't exist, by which it still judges
 """
 
 from collections.abc import Mapping
-from operator import itemgetter
+from itertools import chain
 from typing import Any
 
 from kremap.control.routes import Refusal, Remapped, Route
@@ -54,19 +54,26 @@ async def offset_delete(call: Call) -> Message:
 
 
 def _in_kafkas_order(call: Call, response: Message, routes: Mapping[TopicKey, Route]) -> Message:
-    """It first lists what never reached the coordinator, and the rows judged here would have."""
-    asked = [(each.name, row.partition_index) for each in call.message.topics for row in each.partitions]
-    places = {key: place for place, key in reversed(list(enumerate(asked)))}
-    names = {each.name: place for place, each in reversed(list(enumerate(call.message.topics)))}
-    topics = []
-    for topic in map(revise, revise(response)["topics"]):
-        name, rows = topic["name"], list(map(revise, topic["partitions"]))
-        rows.sort(
-            key=lambda row: (row["error_code"] not in LISTED_FIRST, places[name, row["partition_index"]])
-        )
-        is_first = isinstance(routes[name], Refusal) or any(row["error_code"] in LISTED_FIRST for row in rows)
-        topics.append(((not is_first, names[name]), topic | {"partitions": rows}))
-    return revise(response, topics=[topic for _, topic in sorted(topics, key=itemgetter(0))])
+    """It lists first what never reached the coordinator, and only then does it merge a topic's entries."""
+    errors = {
+        (topic["name"], row["partition_index"]): row["error_code"]
+        for topic in map(revise, revise(response)["topics"])
+        for row in map(revise, topic["partitions"])
+    }
+    if not errors:
+        return response
+    first, rest = [], []
+    for topic in call.message.topics:
+        rows = [revise(row, error_code=errors[topic.name, row.partition_index]) for row in topic.partitions]
+        refused = [row for row in rows if row["error_code"] in LISTED_FIRST]
+        if refused or isinstance(routes[topic.name], Refusal):
+            first.append((topic.name, refused))
+        if len(refused) < len(rows):
+            rest.append((topic.name, [row for row in rows if row["error_code"] not in LISTED_FIRST]))
+    merged = [(name, list(chain(*its))) for name, its in grouped(first + rest).items()]
+    return revise(
+        response, topics=[{"name": name, "partitions": rows} for name, rows in (merged if first else rest)]
+    )
 
 
 async def _keeping_lanes(call: Call, topics: list[Remapped]) -> list[Remapped]:

@@ -128,6 +128,10 @@ class Group:
         """The lanes for which an open transaction has committed."""
         return {lane for page in self._pages_of(topic_id, near) for lane in page.uncommitted()}
 
+    def lanes_in(self, topic_id: UUID) -> set[int]:
+        """Those to delete with a group or a topic. As in Kafka, an open transaction's commits go too."""
+        return self.in_topic(topic_id).keys() | self.unstable(topic_id)
+
     def _pages_of(self, topic_id: UUID, near: Iterable[int] | None) -> list[Page]:
         wanted = None if near is None else {lane // PAGE_LANES for lane in near}
         return [

@@ -6,12 +6,13 @@ wins no lane, but only long after that. So no removal can meet a new record unde
 """
 
 from array import array
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kremap.log import commits
 from kremap.log.commit_pages import Page, Resolved
-from kremap.log.commits import Changes, PageId
+from kremap.log.commits import METADATA_CHARACTERS, Changes, PageId
 from kremap.log.fields import Record
 
 # Part of the format, since replicas of any release rely on each other to keep to them.
@@ -47,7 +48,7 @@ class Context(NamedTuple):
         return self.now >= self.packed_since
 
     @property
-    def may_restate(self) -> bool:
+    def has_settled(self) -> bool:
         """A tombstone of level 1 that is still on its way would not delete a lane that was restated."""
         return self.now >= self.packed_since + _SETTLING_SECONDS
 
@@ -59,7 +60,10 @@ class Planner:
     def plan(
         self, page_id: PageId, page: Page, changes: Changes, context: Context, fresh_ms: int | None = None
     ) -> list[Planned]:
-        """With `fresh_ms`, it leaves out the lanes that have had the same commit since then or later."""
+        """With `fresh_ms`, it leaves out the lanes that have had the same commit since then or later.
+
+        Only then may it add a restatement too, which must never become part of a client's transaction.
+        """
         resolved, packs = page.resolve(), context.may_pack or page.is_packed
         self._sent[page_id] = [each for each in self._sent.get(page_id, ()) if _matters(each, context)]
         if fresh_ms is not None:
@@ -73,18 +77,22 @@ class Planner:
             return [self._note(page_id, records, Sent(None, array("i", changes), context.now))]
         planned = self._pack(page_id, page, resolved, changes, context)
         kept = {number for lane, number in resolved.winners.items() if lane not in changes}
-        return planned + (
-            self._restate(page_id, page, resolved, context)
-            if len(kept) > _LIVE_RECORDS and context.may_restate
-            else []
-        )
+        if fresh_ms is not None and _is_scattered(kept, resolved) and _may_restate(resolved, context):
+            planned += self._restate(page_id, page, resolved, context)
+        return planned
 
     def repack(self, page_id: PageId, page: Page, context: Context) -> list[Planned]:
-        """Restates a page in which single records still win, so that those can be removed."""
-        if not context.may_restate or max(page.records, default=-1) < 0:
+        """Restates a page in which single records still win, or many packed ones, so that they can go."""
+        if not context.may_pack or (len(page.records) <= _LIVE_RECORDS and max(page.records, default=-1) < 0):
             return []
         resolved = page.resolve()
-        return self._restate(page_id, page, resolved, context) if max(resolved.winners.values()) >= 0 else []
+        live = set(resolved.winners.values())
+        is_due = max(live, default=-1) >= 0 or _is_scattered(live, resolved)
+        return (
+            self._restate(page_id, page, resolved, context)
+            if is_due and _may_restate(resolved, context)
+            else []
+        )
 
     def forget_old(self, context: Context) -> None:
         kept = {page: [each for each in sent if _matters(each, context)] for page, sent in self._sent.items()}
@@ -169,6 +177,18 @@ def removals(page_id: PageId, page: Page, old_before: int) -> list[Record]:
     if page.pending or len(old) < len(page.records) or any(resolved.commits.values()):
         old -= set(resolved.winners.values())
     return [(commits.encode_key(page_id, number), None) for number in page.in_order() if number in old]
+
+
+def _is_scattered(live: Collection[int], resolved: Resolved) -> bool:
+    """Whether a page has far more records than it needs. Long metadata needs more."""
+    if len(live) <= _LIVE_RECORDS:
+        return False
+    characters = sum([len(each.metadata) for each in resolved.commits.values() if each])
+    return len(live) > _LIVE_RECORDS + 4 * (characters // METADATA_CHARACTERS)
+
+
+def _may_restate(resolved: Resolved, context: Context) -> bool:
+    return context.has_settled or max(resolved.winners.values()) < 0
 
 
 def _is_ahead(sent: Sent, context: Context) -> bool:

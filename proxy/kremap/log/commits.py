@@ -30,7 +30,7 @@ PAGE_LANES = 1024
 _PAGES = 2**31 // PAGE_LANES
 _PACKED_VERSION = 2
 _HEAD = Struct(">Bq")  # the version, and the position that it restates, or -1
-_METADATA_CHARACTERS = 64 * 1024  # in one packed record
+METADATA_CHARACTERS = 64 * 1024  # in one packed record
 _REMEMBERED_IDS = 4096
 
 
@@ -112,7 +112,7 @@ def encode_packed(changes: Changes, restates: int = -1) -> Iterator[tuple[list[i
     """Each record's lanes and value. Only long metadata takes more than one record."""
     lanes = sorted(changes)
     offsets, metadata, times = zip(*[changes[lane] or _DELETED for lane in lanes], strict=True)
-    if len(lanes) > 1 and sum(map(len, metadata)) > _METADATA_CHARACTERS:
+    if len(lanes) > 1 and sum(map(len, metadata)) > METADATA_CHARACTERS:
         for half in (lanes[: len(lanes) // 2], lanes[len(lanes) // 2 :]):
             yield from encode_packed({lane: changes[lane] for lane in half}, restates)
         return

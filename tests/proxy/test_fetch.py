@@ -8,7 +8,7 @@ import pytest
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from tests.support.batches import SOME_TIME, batch, records_in
-from tests.support.proxies import unique
+from tests.support.proxies import Proxy, unique
 from tests.support.raw import Raw
 
 FOR_EVER_MS = 600_000
@@ -164,3 +164,24 @@ def test_the_max_timestamp_query_is_refused_and_the_tiered_ones_are_served(clien
     client.write(topic, 0, batch([b"v"]))
     rows = client.list_offsets(topic, {0: -3, 1: -4, 2: -5, 3: -77}, version=9)
     assert [(row.error_code, row.offset) for row in rows.values()] == [(35, -1), (0, 0), (0, -1), (35, -1)]
+
+
+@pytest.mark.parametrize(
+    "case", ["its batch is over the partition's limit", "its log has held a large batch"]
+)
+def test_busy_neighbours_keep_no_lane_from_being_read(kafka, case):
+    sizes = (2_000_000, 1) if "limit" in case else (1, 5_000_000)
+    with Proxy(kafka) as proxy:
+        with Raw(proxy.bootstrap) as client:
+            topic = client.create(unique("x2"), 4, {"max.message.bytes": 20_000_000})
+            client.write(topic, 2, batch([bytes(sizes[0])]))
+        proxy.stop()
+        proxy.start()
+        with Raw(proxy.bootstrap) as client:
+            client.write(topic, 0, batch([bytes(sizes[1])]))
+            positions = {1: 0, 0: 1, 2: 0}
+            for _ in range(3):
+                client.produce(topic, dict.fromkeys((0, 1), batch([b"v"])))
+                for lane, row in client.fetch(topic, positions).items():
+                    positions[lane] += len(records_in(row.records))
+    assert positions[2] == 1

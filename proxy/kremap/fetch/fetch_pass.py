@@ -42,8 +42,10 @@ class FetchPass:
 
     async def run(self, upstream: Connection, rights: Rights) -> None:
         lanes, result = await self._admit(upstream, rights), self.result
-        if self._request.session_epoch <= OPEN_SESSION and self._request.max_bytes <= result.enough_bytes:
+        if self._client_chooses_order():
             lanes = self._in_request_order(lanes)
+        if self._session.starved is not None:
+            lanes = _starved_first(lanes, self._session.starved)
         line, began = deque(lanes.items()), now()
         missing = self._serve(line, {})
         while missing and not result.is_full() and not (result.size and now() - began > _LOADING_SECONDS):
@@ -59,7 +61,10 @@ class FetchPass:
 
     def account(self) -> None:
         """The answers are going out."""
-        first_served = 0
+        first_served, starved = 0, self.result.passed_over
+        if starved is None and not self._client_chooses_order():
+            starved = self.result.crowded_out
+        self._session.starved = None if starved is None else (starved.log, starved.lane)
         for cursor, traffic, batches in self.result.served:
             self._session.put_last(cursor)
             for placed in batches:
@@ -129,8 +134,12 @@ class FetchPass:
         }
         return {log: each for log, each in results.items() if isinstance(each, Fault)}
 
+    def _client_chooses_order(self) -> bool:
+        """One does that names every partition, and limits the response itself."""
+        request = self._request
+        return request.session_epoch <= OPEN_SESSION and request.max_bytes <= self.result.enough_bytes
+
     def _in_request_order(self, lanes: Lanes) -> Lanes:
-        """A client that names every partition and limits the response itself chooses which come first."""
         topics = self._session.topics
         listed = (topics[key][wanted.partition] for key, rows in self._request.topics for wanted in rows)
         dirty = {cursor for cursors in lanes.values() for cursor in cursors}
@@ -195,3 +204,12 @@ class FetchPass:
             else:
                 readable.append(cursor)
         return readable
+
+
+def _starved_first(lanes: Lanes, starved: tuple[LaneLog, int]) -> Lanes:
+    """Only a response's first batch may be of any size, and busy neighbours could keep that place."""
+    log, lane = starved
+    if log not in lanes:
+        return lanes
+    ordered: Lanes = {log: sorted(lanes[log], key=lambda cursor: cursor.lane != lane)}
+    return ordered | {other: cursors for other, cursors in lanes.items() if other is not log}

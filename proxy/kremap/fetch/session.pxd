@@ -20,6 +20,7 @@ cdef class Session:
     cdef readonly object id
     cdef readonly dict topics, routes, dirty, unattached, checked
     cdef public dict barriers
+    cdef public object starved
     cdef public bint has_news
     cdef object _on_news, _epoch
     cdef bint _read_committed, _is_by_id

@@ -83,6 +83,7 @@ class Session:
         self.barriers: dict[LaneLog, Barrier] = {}
         # Where no lane asks for more than the ledger knows, with the generation in which that was seen.
         self.checked: dict[LaneLog, int] = {}
+        self.starved: tuple[LaneLog, int] | None = None  # a lane that the last response had no place for
         self.has_news = False  # since the last fetch pass
         self._on_news = on_news
         self._epoch = 0

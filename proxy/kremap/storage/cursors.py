@@ -49,6 +49,9 @@ class FetchResult:
         self.has_errors = False
         self.is_replay = False  # a lane has more than the cache holds
         self.cache_hits = 0
+        # The first lane that has records and got none: they didn't fit, or might have been too large.
+        self.crowded_out: Any = None
+        self.passed_over: Any = None
         self.caught_up: list[Any] = []  # those that have nothing to read
         self.served: list[tuple[Any, Traffic, list[Placed]]] = []  # counted once the response goes out
 

@@ -48,8 +48,13 @@ def read_lanes(
             taken: list[Placed] = []
             if records := _collect(history, cursor, limit, into, loaded, taken):
                 into.served.append((cursor, served[lane], taken))
-            elif records is None and may_load:
+            elif records is not None:
+                if not into.is_full() or into.max_bytes - into.size >= cursor.wanted.max_bytes:
+                    into.crowded_out = into.crowded_out or cursor  # else it will simply have its turn
+            elif may_load:
                 missing.append(cursor)
+            else:
+                into.passed_over = into.passed_over or cursor
         into.answers[cursor] = Fetched(
             lane, 0, end, stable, earliest, records or (), () if committed else None
         )
@@ -65,6 +70,7 @@ def _collect(
     room = min(lane_bytes, into.max_bytes - into.size)
     records: list[Buffer] = []
     follows_aborted = has_more = False
+    last_position = -1
     while position < limit and not has_more:
         block = history.cached(lane, position, committed)
         if block is None and loaded and loaded.holds(lane, position):
@@ -80,6 +86,8 @@ def _collect(
             data = filler_at(placed.end - 1) if is_aborted else placed.data
             if is_aborted and follows_aborted:  # one filler stands for the whole run
                 records[-1] = data
+            elif placed.position == last_position and data == records[-1]:
+                pass  # an adopted batch that two blocks share
             elif len(data) <= room or not into.size:  # a response's first batch always goes
                 records.append(data)
                 room -= len(data)
@@ -91,7 +99,7 @@ def _collect(
                 into.available += len(placed.data)
             else:
                 taken.append(placed)
-            position, follows_aborted = placed.end, is_aborted
+            position, last_position, follows_aborted = placed.end, placed.position, is_aborted
             if position >= limit:
                 break
     into.available += max(into.size - size_before, min(lane_bytes, into.max_bytes) if has_more else 0)

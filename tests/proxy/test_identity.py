@@ -4,6 +4,8 @@ import random
 import time
 from contextlib import ExitStack
 
+import pytest
+
 from kremap.log.saved import RECORD_BYTES
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
@@ -83,3 +85,21 @@ def test_a_commit_that_waited_behind_a_slow_write_is_not_stored(kafka, client, t
             == ErrorCode.coordinator_load_in_progress
         )
         assert client.committed(group, topic, [2])[2].committed_offset == 9
+
+
+@pytest.mark.parametrize("kind", ["x2", "real"])
+@pytest.mark.parametrize("held", [Api.LIST_OFFSETS, Api.METADATA], ids=["by a barrier", "by a look-up"])
+def test_a_batch_that_is_held_back_is_dropped_when_its_producer_leaves(kafka, client, kind, held):
+    """librdkafka gives up on it, and sends it again under a new epoch."""
+    topic, producer = client.create(unique(kind), 2), client.new_producer()
+    with Relay(kafka) as relay, Proxy(relay) as proxy:
+        with Raw(proxy.bootstrap, "leaving") as leaving:
+            leaving.versions()
+            is_own = held is Api.METADATA or kind == "x2"
+            relay.hold = lambda request: request.api is held and (request.client_id == "leaving") == is_own
+            leaving.send_produce(topic, {0: batch([b"v"], producer=producer, sequence=0)})
+            eventually(lambda: relay.held)
+        time.sleep(0.3)  # for the proxy to see the connection close
+        relay.hold = lambda request: False
+        eventually(lambda: proxy.metric("active_client_connections") == 0)
+    assert client.offset(topic, 0) == 0

@@ -57,6 +57,7 @@ class Client:
         self.upstream = upstream
         self.login = login
         self.peer = peer
+        self.has_left = False  # it has closed its connection
         self.view = View(backend.catalog, backend.store, upstream)
         self.routes = self.view.routes
         self.rights = Rights(upstream)

@@ -5,7 +5,7 @@ straight on. Departures from Kafka: `acks=1` waits for replication, and a batch 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import time
 
 from kremap.control.leases import Lease
@@ -21,7 +21,7 @@ from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import now
 from kremap.wire import produce
 from kremap.wire.api import Api
-from kremap.wire.batch import HEADER_BYTES, TRANSACTIONAL, read_header
+from kremap.wire.batch import HEADER_BYTES, TRANSACTIONAL, Header, read_header
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.frames import Request
 from kremap.wire.primitives import Buffer, TopicKey
@@ -74,6 +74,9 @@ async def _take_in(client: Client, request: Request, asked: ProduceRequest) -> P
         await _check_rest(submission)
         if await _has_changed(client, routes, asked.transactional_id):  # nothing was sent yet
             return await _take_in(client, request, asked)
+    if client.has_left and any(header.producer_id >= 0 for header in _headers(asked)):
+        message = "the client has left, and may have sent its batches again under a new epoch"
+        raise KafkaError(ErrorCode.request_timed_out, message)
     is_any_refused = sum([len(outcomes) for _, outcomes in answers]) > len(submission.writes)
     refused = _by_stored_name(routes, answers) if is_any_refused and asked.acks else {}
 
@@ -114,6 +117,11 @@ async def _has_changed(client: Client, routes: dict[TopicKey, Route], transactio
     return False
 
 
+def _headers(asked: ProduceRequest) -> Iterator[Header]:
+    batches = (records[0] for _, rows in asked.topics for _, records in rows if records)
+    return (read_header(each) for each in batches if len(each) >= HEADER_BYTES)
+
+
 def _refused(route: Remapped | Refusal, index: int) -> Outcome:
     if isinstance(route, Refusal):
         return Outcome(index, route.partition_error, message=route.message)
@@ -131,10 +139,7 @@ async def _put_denials_first(
     client: Client, asked: ProduceRequest, refused: dict[str, list[Outcome]]
 ) -> None:
     """A broker tells a client that lacks a right nothing else."""
-    batches = (records[0] for _, rows in asked.topics for _, records in rows if records)
-    is_transactional = any(
-        len(each) >= HEADER_BYTES and read_header(each).attributes & TRANSACTIONAL for each in batches
-    )
+    is_transactional = any(header.attributes & TRANSACTIONAL for header in _headers(asked))
     denials = await client.rights.denials_of_write(
         [name for name in refused if name or is_transactional],
         asked.transactional_id,

@@ -74,11 +74,11 @@ class ProduceMachine:
                 return action
         return None
 
-    def abandon_transactions(self) -> None:
-        """The client is gone, and may end its transaction: a batch must not land after that."""
+    def abandon_resendable(self) -> None:
+        """The client is gone. It may end its transaction, or send a batch again under a new epoch."""
         for queue in self._queues.values():
-            for submission in queue.writes.values():
-                if submission.transaction:
+            for write, submission in queue.writes.items():
+                if write.header.producer_id >= 0:
                     submission.deadline = 0
 
     def stop(self) -> None:

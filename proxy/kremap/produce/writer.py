@@ -57,8 +57,8 @@ class Writer:
             self._task = spawn(self._run())
         return done
 
-    def abandon_transactions(self) -> None:
-        self._machine.abandon_transactions()
+    def abandon_resendable(self) -> None:
+        self._machine.abandon_resendable()
 
     def close(self) -> None:
         if self._task:

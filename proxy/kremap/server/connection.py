@@ -111,7 +111,8 @@ class ClientConnection(Channel):
         super().connection_lost(exc)
         self.drain()
         if self.client:
-            self.client.writer.abandon_transactions()
+            self.client.has_left = True
+            self.client.writer.abandon_resendable()
         if self._request and self._request.api is not Api.PRODUCE and not self.frames:
             self.abort()
 
@@ -177,6 +178,7 @@ class ClientConnection(Channel):
             )
         taken = _Taken(request, size, now())
         client.begin(request)
+        client.has_left = self.transport.is_closing()
         metrics.requests.values[request.api.label] += 1
         if self._logs_requests:
             log.debug(
@@ -194,8 +196,6 @@ class ClientConnection(Channel):
         taken.batches = result.batches
         self.count_batches(size, taken.batches)
         self._answering = spawn(self._respond_after(self._answering, taken, result.body))
-        if self.transport.is_closing():
-            client.writer.abandon_transactions()
 
     def _find_handle(self, client: Client, request: Request) -> Handle:
         handler = HANDLERS.get(request.api)

@@ -111,7 +111,14 @@ async def _from_snapshot(log: Log, snapshots: Snapshots, start: int, end: int) -
             ledger, _ = await log.scanner.restore(snapshots)
     await _catch_up(log, ledger, end)
     last = await log.counters_at(end, ledger.checkpoint())
-    return Extent(log.place.partition, await log.counters_at(start, last), last, ledger.floors, log.reset_at)
+    return Extent(
+        log.place.partition,
+        await log.counters_at(start, last),
+        last,
+        ledger.floors,
+        log.reset_at,
+        ledger.skipped,
+    )
 
 
 async def _moved(log: Log, before: Extent, start: int, end: int) -> Extent:
@@ -119,7 +126,14 @@ async def _moved(log: Log, before: Extent, start: int, end: int) -> Extent:
     await _catch_up(log, ledger, end)
     last = ledger.checkpoint()
     first = before.start if start == before.start.position else await log.counters_at(start, last)
-    return Extent(before.partition, first, last, before.floors | ledger.floors, log.reset_at)
+    return Extent(
+        before.partition,
+        first,
+        last,
+        before.floors | ledger.floors,
+        log.reset_at,
+        {**before.skipped, **ledger.skipped},
+    )
 
 
 async def _catch_up(log: Log, ledger: Ledger, end: int) -> None:

@@ -159,6 +159,7 @@ class Extent(NamedTuple):
     end: Checkpoint
     floors: Counters
     reset_at: int
+    skipped: dict[VirtualPartition, tuple[int, int]]  # as the ledger has it
 
     def earliest(self, lane: int) -> VirtualOffset:
         key = VirtualPartition(lane)

@@ -190,6 +190,13 @@ def assignment_repeated(exchange, mismatch):
     }
 
 
+@_row(BY_DESIGN, Api.PRODUCE)
+def sequence_before_time(exchange, mismatch):
+    """A batch with both a wrong sequence and a time too far ahead is refused for its sequence."""
+    is_sequence = _refused(mismatch, ErrorCode.out_of_order_sequence_number)
+    return is_sequence and mismatch.real == ErrorCode.invalid_timestamp and _remapped(exchange, mismatch)
+
+
 @_row(BY_DESIGN, Api.DESCRIBE_TRANSACTIONS)
 def transactions_hold_neighbours(exchange, mismatch):
     """A transaction holds physical partitions, so all of their lanes are listed, and may be written to."""

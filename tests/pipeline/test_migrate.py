@@ -4,8 +4,12 @@ from time import time
 
 import pytest
 
+from kremap.log.commits import Commit
+from kremap.log.entry import Checkpoint
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
+from kremap_pipeline.logs import Extent
+from kremap_pipeline.migration.groups import past_skips
 from tests.pipeline.frames import load, offsets, streamed
 from tests.pipeline.moves import commit, contents, positions, write_all_sorts
 from tests.support.batches import SOME_TIME, batch, batches_in
@@ -224,3 +228,29 @@ def test_bad_usage_gets_one_line(move, command, source):
         assert moving.command("migrate", *flags).exit_code == 2
     assert "kremap migrate orders" in command("migrate", "--help").stdout
     assert moving.phase is None
+
+
+def test_a_rollback_takes_back_the_configs_that_clients_have_had(command, move, client, direct):
+    topic = client.create(
+        unique("real"), 4, {"retention.ms": 3_600_000, "retention.bytes": 10**9, "flush.ms": 5000}
+    )
+    moving = move(topic, 4, 2)
+    moving.run("--cutover")
+    eventually(lambda: not client.set_config(topic, retention_ms=-1, max_message_bytes=2_000_000).error_code)
+    eventually(lambda: client.configs(topic)["max.message.bytes"] == "2000000")
+    before = client.configs(topic)
+    eventually(lambda: not client.produce(topic, {1: batch([bytes(1_500_000)])})[1].error_code)
+    moving.run("--rollback")
+    assert (
+        direct.configs(topic) == before | {"retention.bytes": str(10**9)} and len(client.read(topic, 1)) == 1
+    )
+
+    client.call(Api.DELETE_TOPICS, 5, topic_names=[topic], timeout=ms(30_000))
+    eventually(lambda: direct.topic(topic).error_code)
+    assert "a rollback has retired" in command("provision", "-c", moving.config_file).output
+
+
+def test_a_group_that_a_reset_has_skipped_goes_on_in_the_copy_where_the_skip_ends():
+    extent = Extent(0, Checkpoint(0, {}), Checkpoint(0, {}), {}, 5, {1: (10, 500)})
+    before = {"g": {0: Commit(10, "", 0), 1: Commit(10, "m", 0)}, "behind": {1: Commit(9, "", 0)}}
+    assert past_skips(before, [extent]) == before | {"g": {0: Commit(10, "", 0), 1: Commit(500, "m", 0)}}

@@ -1,5 +1,6 @@
 """Groups' positions in a topic: on the broker for a real one, and in `_kremap_offsets` for a remapped one."""
 
+from collections.abc import Iterable
 from functools import partial
 from time import time
 
@@ -10,6 +11,7 @@ from kremap.upstream.cluster import Cluster
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap_pipeline.extents import gather_few
+from kremap_pipeline.logs import Extent
 from kremap_pipeline.migration.producer import Producer, transactional_id
 from kremap_pipeline.topics import Topic
 
@@ -66,6 +68,20 @@ async def write_positions(backend: Backend, topic: Topic, positions: Positions) 
         )
         await producer.commit_offsets(group, topic.stored_name, real)
     await producer.end(commit=True)
+
+
+def past_skips(positions: Positions, extents: Iterable[Extent]) -> Positions:
+    """A proxy moves a reader past what a reset has skipped. In a copy, that reader would be out of range."""
+    skipped = {int(lane): range(*span) for extent in extents for lane, span in extent.skipped.items()}
+
+    def moved(lane: int, commit: Commit) -> Commit:
+        return (
+            commit._replace(offset=skipped[lane].stop) if commit.offset in skipped.get(lane, ()) else commit
+        )
+
+    return {
+        group: {lane: moved(lane, each) for lane, each in its.items()} for group, its in positions.items()
+    }
 
 
 def have_moved(before: Positions, after: Positions) -> list[str]:

@@ -173,7 +173,7 @@ class _Migration:
         began, written = now(), await log_ends(backend.cluster, origin)
         positions, ranges = await groups.read_positions(backend, origin), await self._measure()
         await transfer.run(ranges, hurried=True)
-        await groups.write_positions(backend, target, positions)
+        await groups.write_positions(backend, target, groups.past_skips(positions, self._extents))
         await settings.apply_settings(
             backend.cluster, target.stored_name, (await self._inheritance()).afterwards
         )
@@ -215,8 +215,10 @@ class _Migration:
         if not self._goes_back:
             return (await pair.inheritance_of(self._directory, self._options.target, self._origin))[0]
         both = self._origin, self._target
-        found = [await settings.read_settings(self._backend.cluster, each.stored_name) for each in both]
-        return settings.inherit_timestamps(*found)
+        ours, heirs = [await settings.read_settings(self._backend.cluster, each.stored_name) for each in both]
+        shrinks_by = self._target.remapper.physical_partitions / self._origin.remapper.physical_partitions
+        max_bytes = settings.promised_bytes(self._directory, self._origin, ours)
+        return settings.inherit_back(ours, heirs, shrinks_by, None if self._target.is_remapped else max_bytes)
 
     def _report(self, transfer: Transfer) -> Report:
         copy = self._phases.registration

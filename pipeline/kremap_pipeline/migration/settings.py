@@ -19,6 +19,7 @@ _EASED = {
     "message.timestamp.before.max.ms": str(INT64_MAX),
     "message.timestamp.difference.max.ms": str(INT64_MAX),
 }
+_NOT_TAKEN_BACK = (MAX_MESSAGE_BYTES, "cleanup.policy", ".throttled.replicas")  # kremap sets the first two
 _SET, _DELETE = 0, 1
 _SETTLING_SECONDS = 0.2  # a broker reports a change a moment before its logs obey it
 
@@ -70,10 +71,16 @@ def inherit(settings: Settings, shrinks_by: float, declared: Mapping[str, str]) 
     return Inheritance(own | eased, dict.fromkeys(eased) | own)
 
 
-def inherit_timestamps(settings: Settings, heir: Settings) -> Inheritance:
-    """For a source that takes its records back, and keeps its other configs."""
+def inherit_back(settings: Settings, heir: Settings, shrinks_by: float, max_bytes: int | None) -> Inheritance:
+    """For a source that takes its records back, with the configs that clients have had since the cut-over."""
+    own = inherit(settings, 1, {}).afterwards
+    wanted = {key: own.get(key) for key in (*heir.own, *own) if not key.endswith(_NOT_TAKEN_BACK)}
+    if int(retained := wanted.get("retention.bytes") or -1) > 0 and shrinks_by > 1:
+        wanted["retention.bytes"] = str(round(int(retained) / shrinks_by))
+    if max_bytes and max_bytes > heir.max_bytes:
+        wanted[MAX_MESSAGE_BYTES] = str(max_bytes)
     eased = _in_the_way(settings.effective) | _in_the_way(heir.effective)
-    return Inheritance(eased, {key: settings.own.get(key) for key in eased})
+    return Inheritance(wanted | eased, dict.fromkeys(eased) | wanted)
 
 
 async def apply_settings(cluster: Cluster, topic: str, wanted: Changes) -> None:

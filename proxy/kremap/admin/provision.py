@@ -16,6 +16,7 @@ from kremap.admin.state_topic import StateTopic, ensure_own_topics, open_state_t
 from kremap.admin.topics import AlreadyExists, Settings, Topic, Topics, open_topics
 from kremap.config import Config, KafkaConfig, Rule
 from kremap.config.rules import is_compacted
+from kremap.control.homes import retired_copy
 from kremap.log.headroom import MAX_MESSAGE_BYTES, SizeLimit, with_headroom
 from kremap.log.levels import HIGHEST_LEVEL
 from kremap.log.registration import Phase, Registration, obstacle
@@ -120,6 +121,8 @@ class _Provisioner:
         name = rule.physical_topic or rule.key
         if not (registration and registration.phase == "live") and self._awaits_migration(rule):
             return _skipped(rule, f"{rule.key} exists, so {name} is left to `kremap migrate`")
+        if registration and registration.phase == "retired":
+            raise _Refusal("MappingMismatch", retired_copy(registration))
         if not rule.physical_topic and (elsewhere := next(self._other_homes(rule), None)):
             raise _Refusal("MappingMismatch", f"it is stored in {elsewhere}; name that as its physical_topic")
         if topic is None:

@@ -41,3 +41,11 @@ def is_hidden_copy(topic_id: UUID, known: Collection[Registration]) -> bool:
 def successor(topic_id: UUID, known: Collection[Registration]) -> Registration | None:
     """The copy that has taken over from a topic. That topic stays stale even if the copy is deleted."""
     return next((each for each in known if each.source_id == topic_id and each.is_serving), None)
+
+
+def retired_copy(registration: Registration) -> str:
+    """Why a topic can't be created in a copy that a rollback has left."""
+    return (
+        f"{registration.physical_topic} is a copy that a rollback has retired; "
+        "delete it on the broker, or take physical_topic out of the rule"
+    )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kremap.config import Rule
 from kremap.config.rules import OWN_TOPICS, is_compacted
 from kremap.control.catalog import Found
+from kremap.control.homes import retired_copy
 from kremap.control.routes import Refusal
 from kremap.handlers.alter_configs import breaks_remapping
 from kremap.handlers.client import Client
@@ -132,9 +133,18 @@ async def _create(client: Client, topic: Message, *, validate_only: bool) -> Mes
     partitions = rule.physical_partitions or (
         1 if topic.num_partitions != _BROKER_DEFAULT else _BROKER_DEFAULT
     )
+    if topic.num_partitions < 1 and topic.num_partitions != _BROKER_DEFAULT:
+        partitions = topic.num_partitions  # for the broker to refuse
     trial = await requests.create_topic(
         client.upstream, stored_name, partitions, replicas, configs, validate_only=True
     )
+    known = client.backend.store.state.registrations.values()
+    if trial.error_code == ErrorCode.topic_already_exists and (
+        copy := next(
+            (each for each in known if (each.physical_topic, each.phase) == (stored_name, "retired")), None
+        )
+    ):
+        raise KafkaError(trial.error_code, f"kremap: {retired_copy(copy)}")
     if trial.error_code:
         return revise(trial, name=topic.name)
     settings = configs | {config.name: config.value for config in trial.configs or ()}

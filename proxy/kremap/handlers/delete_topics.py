@@ -64,7 +64,8 @@ async def _deletable(client: Client, route: Route) -> Route:
     ):
         message = (
             f"kremap: {route.name} lives in {route.stored_name}, and its source {older[0]} still exists; "
-            f"to delete the source, run `kremap migrate {route.name} --drop-source`"
+            f"to delete the source, run `kremap migrate {route.name} --drop-source`; "
+            f"if that finds it gone, someone has created {older[0]} again, so delete that on the broker"
         )
         return Refusal(ErrorCode.policy_violation, message, route.name)
     return protected(route)

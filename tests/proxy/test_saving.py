@@ -1,12 +1,17 @@
 """What is stored of ledgers and commits, at a company's size and when a write fails."""
 
+import asyncio
 import signal
 import time
 
 import pytest
 
+from kremap.backend import Backend
+from kremap.config import load_config
 from kremap.demo.local import LocalKafka
-from kremap.log.commits import OFFSETS_PARTITIONS
+from kremap.groups import tidying
+from kremap.log import commit_plans
+from kremap.log.commits import OFFSETS_PARTITIONS, Commit, PageId, encode_key, encode_single, partition_of
 from kremap.log.forgetting import MAX_PRODUCERS
 from kremap.log.ledger import Scope
 from kremap.log.registration import LONG_LEASE_SECONDS
@@ -162,3 +167,24 @@ def test_a_commit_stores_only_what_has_changed(proxy, client, direct):
         assert {lane: row.committed_offset for lane, row in again.committed(group, topic).items()} == offsets
         assert not again.call(Api.DELETE_GROUPS, 2, groups_names=[group]).results[0].error_code
         assert again.committed(group, topic) == {}
+
+
+def test_commits_of_level_1_are_packed_and_then_removed(proxy, client, direct, monkeypatch):
+    topic, group = client.create(unique("x10"), 100), unique("group")
+    page, partition = PageId(group, direct.topic(topic).topic_id, 0), partition_of(group)
+    for lane in range(100):
+        single = batch([encode_single(Commit(lane, "", int(time.time() * 1000)))], key=encode_key(page, lane))
+        direct.write("_kremap_offsets", partition, single)
+    monkeypatch.setattr(commit_plans, "_SETTLING_SECONDS", 0)
+    monkeypatch.setattr(tidying, "REMOVAL_SECONDS", 0)
+
+    async def tidy():
+        async with Backend(load_config(str(proxy.config_file)), serves=False) as backend:
+            tidier = tidying.Tidier(backend.offsets, backend.offsets.journals[partition])
+            for _ in range(3):
+                await tidier.tidy_offsets()
+            return list((await backend.offsets.read(group)).pages[page].records)
+
+    (number,) = asyncio.run(tidy())
+    assert number < 0
+    assert [row.committed_offset for row in client.committed(group, topic).values()] == list(range(100))

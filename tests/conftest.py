@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_BUSY_FOLDERS = ("tests/chaos", "tests/clients", "tests/pipeline")
+_BUSY_FOLDERS = ("tests/chaos", "tests/clients", "tests/oracle", "tests/pipeline", "tests/releases")
 
 
 @pytest.hookimpl(tryfirst=True)

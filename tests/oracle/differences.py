@@ -122,10 +122,12 @@ def no_markers(exchange, mismatch):
     )
 
 
-@_row(BY_DESIGN, Api.FETCH, Api.LIST_OFFSETS)
+@_row(BY_DESIGN, Api.FETCH, Api.LIST_OFFSETS, Api.DESCRIBE_PRODUCERS)
 def shared_last_stable_offset(exchange, mismatch):
     """Lanes share a last stable offset: an open transaction holds back `read_committed` readers of its
-    neighbours."""
+    neighbours, and begins in all of them at once."""
+    if mismatch.path.endswith("current_txn_start_offset"):
+        return 0 <= mismatch.proxied < mismatch.real and _remapped(exchange, mismatch)
     is_committed = exchange.request.get("isolation_level") == 1
     if mismatch.path in (WAITED, ANY_RECORDS):
         return is_committed and any(_has(topic, "open") for topic in _fetched(exchange))

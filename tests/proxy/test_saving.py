@@ -187,4 +187,6 @@ def test_commits_of_level_1_are_packed_and_then_removed(proxy, client, direct, m
 
     (number,) = asyncio.run(tidy())
     assert number < 0
+    client.coordinator(group).close()
+    eventually(lambda: not client.call(Api.OFFSET_FETCH, 7, group_id=group, topics=None).error_code)
     assert [row.committed_offset for row in client.committed(group, topic).values()] == list(range(100))

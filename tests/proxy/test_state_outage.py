@@ -95,6 +95,8 @@ def test_a_cut_over_that_it_has_missed_costs_no_write_and_no_position(
 
     assert [row.error_code for each, sent in writes.items() for row in each.produced(sent).values()] == [0, 0]
     (row,) = reader.receive(past_the_source).responses[0].partitions
-    assert (row.error_code, records_in(row.records)[-1].value) == (0, b"unread")
+    if row.error_code == ErrorCode.not_leader_or_follower:  # the consumer keeps its position, and asks again
+        row = eventually(lambda: (again := reader.fetch(topic, {3: 1})[3]).records and again)
+    assert row.error_code == 0 and records_in(row.records)[-1].value == b"unread"
     assert [client.offset(topic, index) for index in range(4)] == [0, 1, 1, 2]
     assert [direct.offset(topic, index) for index in range(4)] == [0] * 4

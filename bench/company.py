@@ -169,7 +169,10 @@ def trickle(site, share, ratio):
         for producer in sequences:
             for sequence in range(5):
                 client.produce(topic, dict.fromkeys(range(1000), data(producer, sequence)))
-        write(25)
+        for _ in range(2):  # so that each partition has the whole snapshot that all of this has called for
+            write(12)
+            client.produce(topic, dict.fromkeys(range(1000 // ratio), batch([b"v"])))
+        write(12)
         before = {name: site.stored_bytes(name) for name in (topic, "_kremap_state")}
         write(60)
         grown = [round((site.stored_bytes(name) - size) / MB, 2) for name, size in before.items()]

@@ -1,6 +1,6 @@
 """The journal of `_kremap_state`: mappings, snapshots and all else that replicas share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from time import time
 from uuid import UUID
@@ -17,8 +17,10 @@ from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import now
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.primitives import Buffer
 
 _CURRENT_SECONDS = 5
+_GZIPPED_BYTES = 32 * 1024  # small saves are mostly keys and field names, and large ones are compressed
 
 
 class StateStore(Journal):
@@ -53,7 +55,10 @@ class StateStore(Journal):
     async def write_at_once(self, records: Iterable[Record], known_at: float) -> None:
         """For records that replace what the fold held at a moment: a late one could undo a newer one."""
         for batch in requests.in_batches(records):
-            parts = batches.build_batch(batch)
+            is_small = sum([len(record.value or b"") for record in batch]) < _GZIPPED_BYTES
+            parts: Sequence[Buffer] = (
+                [batches.build_gzipped_batch(batch)] if is_small else batches.build_batch(batch)
+            )
             await requests.write(self.cluster, self.place, parts, not_after=known_at + _CURRENT_SECONDS)
 
     async def register(self, registration: Registration, *more: Record) -> Registration:

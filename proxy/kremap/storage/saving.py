@@ -2,6 +2,7 @@
 
 from collections import deque
 from math import inf
+from time import time
 from typing import NamedTuple
 
 from kremap.log.fields import Record
@@ -20,7 +21,7 @@ _QUIET_SECONDS = 2
 _LONGEST_SECONDS = 60  # between bases
 _DRAFT_BYTES_PER_SECOND = 256 * 1024  # so a large base is saved less often
 _OVERHEAD_BYTES = 300  # of a save, beside its counters
-_DATA_PER_SAVE = 4  # a log that has grown by less than so many saves can wait as a busy one does
+_DATA_PER_SAVE = 4  # a log that has grown by less than so many saves is a trickle
 _MARK_SECONDS = 600
 _WARNING_SECONDS = 60
 
@@ -42,6 +43,7 @@ class Saver:
         self._position = -1  # the ledger's, at the last look
         self._saved_to, self._saved_at = -1, -inf
         self._base_to, self._base_at = -1, -inf
+        self._beat = 0.0
         self._draft_bytes = 0
         self._pruned_to, self._pruned_at = -1, -inf
         self._warned_at = -inf
@@ -56,12 +58,15 @@ class Saver:
         """Soon after the log has gone quiet, and now and then while it is busy."""
         saved, is_quiet, self._position = self.saved, ledger.position == self._position, ledger.position
         self._note_others(saved)
+        last_beat, self._beat = self._beat, time() // _BUSY_SECONDS
         if ledger.position <= max(saved.whole_position, 0):
             return False
-        is_worth_it = self.folded_bytes >= _DATA_PER_SAVE * (saved.counters_bytes + _OVERHEAD_BYTES)
-        pause = (
-            _QUIET_SECONDS if is_quiet and (is_worth_it or not self._store.state.is_packed) else _BUSY_SECONDS
-        )
+        pause = _QUIET_SECONDS if is_quiet else _BUSY_SECONDS
+        if self._store.state.is_packed and self.folded_bytes < _DATA_PER_SAVE * (
+            saved.counters_bytes + _OVERHEAD_BYTES
+        ):
+            # A trickle. All such logs are saved on one beat, in a batch that compresses well.
+            pause = 0 if self._beat != last_beat else _LONGEST_SECONDS
         return is_urgent or now() - self._saved_at > pause
 
     def plan(self, ledger: Ledger, *, is_urgent: bool, may_draft: bool) -> Save | None:

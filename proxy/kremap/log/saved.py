@@ -128,7 +128,7 @@ class Saved:
     @property
     def position(self) -> int:
         """How far the counters are saved, or -1."""
-        return max(snapshot_position(self._record), snapshot_position(self._counters), self._parts.position)
+        return max(self.base_position, snapshot_position(self._counters))
 
     @property
     def base_position(self) -> int:
@@ -137,7 +137,7 @@ class Saved:
     @property
     def whole_position(self) -> int:
         """How far producers and transactions are saved too, or -1."""
-        return max(span_of(self.chain[-1]).stop if self.chain else -1, self.base_position)
+        return max(self._chain_end, self.base_position)
 
     @property
     def base_bytes(self) -> int:
@@ -170,8 +170,7 @@ class Saved:
 
     def delta_record(self, ledger: Ledger) -> Record | None:
         """None if it is time for a new base."""
-        chain = self.chain
-        end = span_of(chain[-1]).stop if chain else self._chain_start
+        chain, end = self.chain, self._chain_end
         is_long = len(chain) >= _SLOTS or sum(map(len, chain)) >= _CHAIN_PER_BASE * self.base_bytes
         if is_long or not self._counters or snapshot_position(self._counters) != end or end != self.position:
             return None
@@ -204,6 +203,10 @@ class Saved:
     @property
     def _chain_start(self) -> int:
         return self._parts.position if self._parts.position >= 0 else snapshot_position(self._record)
+
+    @property
+    def _chain_end(self) -> int:
+        return span_of(self.chain[-1]).stop if self.chain else self._chain_start
 
     def _drop_outdated(self) -> None:
         start = self._chain_start

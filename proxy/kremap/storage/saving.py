@@ -18,7 +18,7 @@ from kremap.upstream.tasks import now
 
 _BUSY_SECONDS = 10
 _QUIET_SECONDS = 2
-_LONGEST_SECONDS = 60  # between bases
+_LONGEST_SECONDS = 60  # between bases; a trickle that was last saved longer ago waits for no beat
 _DRAFT_BYTES_PER_SECOND = 256 * 1024  # so a large base is saved less often
 _OVERHEAD_BYTES = 300  # of a save, beside its counters
 _DATA_PER_SAVE = 4  # a log that has grown by less than so many saves is a trickle

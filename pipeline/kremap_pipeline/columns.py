@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.wire import batch as batches
 from kremap_pipeline.fields import Fields, Numbers
 from kremap_pipeline.records import MAX_INFLATED_BYTES, unreadable

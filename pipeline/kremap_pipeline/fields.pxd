@@ -2,7 +2,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from kremap.wire.walk cimport _Cursor
+from kremap.wire.walk cimport RecordCursor
 
 
 @cython.final
@@ -22,10 +22,10 @@ cdef class Fields:
     cdef readonly Numbers bounds, batches, offset_deltas, timestamp_deltas, keys, values
     cdef readonly Numbers first_headers, header_keys, header_values
 
-    @cython.locals(cursor=_Cursor, base=cython.longlong, _=cython.longlong)
+    @cython.locals(cursor=RecordCursor, base=cython.longlong, _=cython.longlong)
     cpdef add(self, long long batch, records, long long count, long long first, long long end)
 
     @cython.locals(count=cython.longlong, length=cython.longlong, _=cython.longlong)
-    cdef int add_headers(self, _Cursor cursor, long long base) except -1
+    cdef int add_headers(self, RecordCursor cursor, long long base) except -1
 
     cdef int64_t piece(self, long long end, long long length) except? -2

@@ -6,7 +6,7 @@ plain Python that Cython compiles with the C types in `fields.pxd`.
 
 from array import array
 
-from kremap.wire.walk import _Cursor
+from kremap.wire.walk import RecordCursor
 
 
 class Numbers:
@@ -48,7 +48,7 @@ class Fields:
 
     def add(self, batch: int, records: memoryview, count: int, first: int, end: int) -> None:
         """Takes those of a batch's records whose offset deltas are from `first` to before `end`."""
-        cursor, base = _Cursor(records), len(self.data)
+        cursor, base = RecordCursor(records), len(self.data)
         for _ in range(count):
             cursor.next_record()
             if first <= cursor.offset_delta < end:
@@ -61,7 +61,7 @@ class Fields:
                     self.add_headers(cursor, base)
         self.data += records
 
-    def add_headers(self, cursor: _Cursor, base: int) -> int:
+    def add_headers(self, cursor: RecordCursor, base: int) -> int:
         self.first_headers.add(self.header_keys.count)
         cursor.at = cursor.value_end
         count = cursor.varint(32)

@@ -12,7 +12,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kremap.log.entry import Checkpoint, Counters
-from kremap.log.ledger import Aborted, Halt, Ledger, Placed
+from kremap.log.events import Aborted, Halt, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.scope import Scope
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
 from kremap.storage.scan import Scanner

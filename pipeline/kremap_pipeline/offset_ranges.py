@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from kremap.log.entry import Checkpoint, Counters
-from kremap.log.ledger import Ledger, Placed
+from kremap.log.events import Placed
+from kremap.log.ledger import Ledger
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster

@@ -1,6 +1,6 @@
 """The records of a batch, one by one."""
 
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.wire import batch as batches
 from kremap_pipeline.errors import JobFailed
 

@@ -1,7 +1,6 @@
 """Everything that stands behind the proxy's listeners, assembled."""
 
 import asyncio
-from time import time
 from typing import Self
 
 from kremap.config import Config
@@ -21,7 +20,7 @@ from kremap.telemetry.logs import log
 from kremap.upstream.client_ids import OFFSETS, READ_BACK, STATE
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tailer import Tailer
-from kremap.upstream.tasks import every, spawn
+from kremap.upstream.tasks import every, spawn, wall_ms
 
 _CONTACT_SECONDS = 1
 _COUNT_SECONDS = 5
@@ -68,7 +67,7 @@ class Backend:
     async def thaw_abandoned(self) -> None:
         """Gives up for a cut-over that has outlived its time limit. If that was only slow, it loses."""
         for registration in list(self.store.state.registrations.values()):
-            if registration.phase in ("draining", "frozen") and registration.expires_ms < time() * 1000:
+            if registration.phase in ("draining", "frozen") and registration.expires_ms < wall_ms():
                 log.warning("ending a freeze that a migration left behind", topic=registration.name)
                 await self.store.register(registration.moved_to("copying"))
 

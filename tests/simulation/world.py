@@ -2,7 +2,8 @@
 
 import random
 
-from kremap.log.ledger import Aborted, Ledger, Placed
+from kremap.log.events import Aborted, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.levels import PACKED_STATE_LEVEL
 from kremap.log.state import State, level_record
 from kremap.wire.batch import read_header, read_records

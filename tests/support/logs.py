@@ -3,7 +3,8 @@
 from uuid import UUID
 
 from kremap.log import entry
-from kremap.log.ledger import Ledger, Placed
+from kremap.log.events import Placed
+from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.log.scope import Scope
 from kremap.wire.batch import (

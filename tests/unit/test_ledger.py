@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from kremap.log import entry, snapshot
 from kremap.log.entry import Checkpoint
+from kremap.log.events import Aborted, Halt, Passed, Placed, Reset
 from kremap.log.forgetting import prune
-from kremap.log.ledger import Aborted, Halt, Ledger, Passed, Placed, Reset
+from kremap.log.ledger import Ledger
 from kremap.log.scope import Scope
 from kremap.wire.batch import TRANSACTIONAL, NewRecord, Stamp, at_offset
 from tests.support.batches import altered, batch, records_in

@@ -8,7 +8,8 @@ import pytest
 from kremap.log.commit_pages import Commits
 from kremap.log.commits import Commit, PageId, encode_key, encode_single, partition_of
 from kremap.log.entry import Checkpoint
-from kremap.log.ledger import UNHEARD, Aborted, Halt, Ledger, Passed, Placed
+from kremap.log.events import UNHEARD, Aborted, Halt, Passed, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.producers import Landed
 from kremap.log.snapshot import decode_snapshot
 from kremap.log.state import State, mapping_record

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from kremap.log.ledger import Halt, Ledger
+from kremap.log.events import Halt
+from kremap.log.ledger import Ledger
 from kremap.log.scope import Scope
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial
 from itertools import product
-from time import time
 from typing import TypeVar
 from uuid import UUID
 
@@ -13,6 +12,7 @@ from kremap.config.rules import FENCE_TOPIC
 from kremap.log.commits import Commit
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import Cluster
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message
@@ -169,7 +169,7 @@ async def _fetch(cluster: Cluster, topics: Collection[str], asked: Message, grou
     connection = await coordinators.coordinator(cluster, group, coordinators.GROUP)
     request = {"group_id": group, "topics": None} | asked
     answer = await connection.call(Api.OFFSET_FETCH, request, _LAST_FETCH_OF_ONE_GROUP)
-    doing, time_ms, fetched = f"fetching the offsets of {group}", int(time() * 1000), {}
+    doing, time_ms, fetched = f"fetching the offsets of {group}", wall_ms(), {}
     requests.check(answer.error_code, doing)
     for topic in (each for each in answer.topics if each.name in topics):
         errors = {row.error_code for row in topic.partitions}

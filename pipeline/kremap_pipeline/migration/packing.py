@@ -7,19 +7,20 @@ that waypoint, says where to go on.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from time import time
 
 from kremap.log import entry, producers
 from kremap.log.appender import WAYPOINT_SPACING, waypoint_of, waypoint_spacing
 from kremap.log.entry import ENTRY_OVERHEAD, Counters, Kind
+from kremap.log.events import Placed
 from kremap.log.forgetting import MAX_PRODUCERS, prune
-from kremap.log.ledger import Ledger, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.saved import Snapshots
 from kremap.log.scope import Scope
 from kremap.log.snapshot import decode_snapshot, encode_snapshot
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
+from kremap.upstream.tasks import wall_ms
 from kremap.wire import batch as batches
 from kremap.wire.batch import CONTROL, HEADER_BYTES, NO_TIMESTAMP, TRANSACTIONAL, NewRecord, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
@@ -123,9 +124,7 @@ class Packer:
         if skip < 0:
             raise self._other_data(lane)
         key = entry.encode_key(Kind.DATA, self._lanes[lane], entry.new_unique(), skip=skip)
-        await self._queue(
-            NewRecord(entry.entry_timestamp(header.max_timestamp, int(time() * 1000)), key, batch)
-        )
+        await self._queue(NewRecord(entry.entry_timestamp(header.max_timestamp, wall_ms()), key, batch))
         self._offsets[lane] = VirtualOffset(header.next_offset)
 
     async def finish(self, spans: Spans) -> None:
@@ -139,7 +138,7 @@ class Packer:
                 await self._queue(NewRecord(NO_TIMESTAMP, key, None))
                 self._offsets[lane] = VirtualOffset(self._offsets.get(lane, 0) + skip)
         # The broker forgets a producer, and with it the fence, a day after its last batch's timestamp.
-        await self._queue(self._waypoint(int(time() * 1000)))
+        await self._queue(self._waypoint(wall_ms()))
         await self.flush()
 
     async def flush(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.wire import batch as batches
 from kremap.wire.batch import HEADER_BYTES, LOG_APPEND_TIME, NO_TIMESTAMP, NewRecord
 from kremap_pipeline.errors import JobFailed

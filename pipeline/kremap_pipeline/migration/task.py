@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from kremap.log.entry import Checkpoint, Counters
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.mapping import VirtualPartition
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import now

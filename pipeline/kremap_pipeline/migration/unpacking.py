@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kremap.log.entry import Counters
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.log.producers import sequence_after
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.upstream import requests

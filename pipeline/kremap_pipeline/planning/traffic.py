@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 from kremap.log.entry import LONE_ENTRY_OVERHEAD
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
+from kremap.upstream.tasks import wall_ms
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap_pipeline.extents import ask_leaders, end_offsets, gather_few, list_offsets
@@ -93,7 +94,7 @@ async def probe(cluster: Cluster, topics: Sequence[Facts], window_seconds: float
 
     A new topic is measured over an hour, so that filling it once isn't taken for a steady rate.
     """
-    places, now_ms = [place for topic in topics for place in topic.places], int(time() * 1000)
+    places, now_ms = [place for topic in topics for place in topic.places], wall_ms()
     window_start = max(now_ms - int(window_seconds * 1000), 0)
     starts = await list_offsets(cluster, dict.fromkeys(places, requests.EARLIEST), committed=False)
     firsts = await ask_leaders(cluster, dict.fromkeys(places, window_start), committed=False)

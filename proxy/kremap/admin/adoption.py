@@ -6,7 +6,6 @@ Its partitions become the physical ones. What each holds stays the first lane's,
 import asyncio
 from contextlib import suppress
 from functools import partial
-from time import time
 
 from kremap.admin.pause import Pause, left_behind
 from kremap.admin.repair import Step
@@ -14,8 +13,9 @@ from kremap.backend import Backend
 from kremap.config.rules import is_compacted
 from kremap.control.routes import PassThrough, Remapped
 from kremap.log.commits import Commit
+from kremap.log.events import Halt
 from kremap.log.fields import Record
-from kremap.log.ledger import Halt, Ledger
+from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.log.scope import Scope
 from kremap.log.snapshot import encode_snapshot
@@ -24,6 +24,7 @@ from kremap.mapping import PartitionRemapper, PhysicalOffset, PhysicalPartition
 from kremap.storage.scan import Scanner
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 
@@ -140,7 +141,7 @@ async def _positions(backend: Backend, topic: Message) -> Positions:
         for group, rows in zip(some, found, strict=True):
             for index, row in rows.items():
                 if row.committed_offset >= 0:
-                    commit = Commit(row.committed_offset, row.metadata or "", int(time() * 1000))
+                    commit = Commit(row.committed_offset, row.metadata or "", wall_ms())
                     positions.setdefault(group, {})[index] = commit
     return positions
 

@@ -12,7 +12,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 from uuid import UUID
 
 from kremap.control.placement import Placement
-from kremap.log.ledger import Halt
+from kremap.log.events import Halt
 from kremap.log.registration import Registration
 from kremap.log.scope import Scope
 from kremap.log.state import State

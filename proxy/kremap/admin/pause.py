@@ -17,7 +17,7 @@ from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Reg
 from kremap.mapping import PartitionRemapper
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import TopicPartition
-from kremap.upstream.tasks import CLUSTER_FAULTS
+from kremap.upstream.tasks import CLUSTER_FAULTS, wall_ms
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _PAUSE_SECONDS = 30
@@ -91,6 +91,6 @@ def left_behind(backend: Backend, name: str) -> list[Record]:
     return [
         record
         for each in state.registrations.values()
-        if each.source_id and each.name == each.physical_topic == name and each.expires_ms < time() * 1000
+        if each.source_id and each.name == each.physical_topic == name and each.expires_ms < wall_ms()
         for record in state.tombstones(each.topic_id)
     ]

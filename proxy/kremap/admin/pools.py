@@ -19,6 +19,7 @@ from kremap.log.registration import Registration
 from kremap.log.tenant_configs import Offer, misfit
 from kremap.mapping import MIN_OFFSET_RANGE
 from kremap.upstream.creation import NewTopic
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.errors import KafkaError
 
 FENCE_ADVICE = (
@@ -138,12 +139,7 @@ class Tenants:
         home = homes.tenancy(known)
         if home and homes.pool_name(home) in rule.pools:
             return _with_phase(await self._update(rule, home, chooser), home)
-        if (
-            home
-            or listing.is_taken
-            or listing.has_claim(pools.now_ms())
-            or place(name, known, real.stored).topics
-        ):
+        if home or listing.is_taken or listing.has_claim(wall_ms()) or place(name, known, real.stored).topics:
             outcome = skipped(rule, f"{name} exists, so its move to a pool is left to `kremap migrate`")
             copy = next((each for each in listing.homes if homes.pool_name(each) in rule.pools), None)
             return _with_phase(outcome, copy) if copy else outcome

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
-from time import time
 from uuid import UUID
 
 from kremap.admin.errors import AdminError, NotAuthenticated, Unreachable
@@ -28,6 +27,7 @@ from kremap.log.safeguards import consequences, headroom, of_a_pool, safeguards
 from kremap.log.state import Intent, intent_record, limit_record, mapping_record
 from kremap.mapping import PartitionRemapper
 from kremap.upstream.creation import NewTopic, OnWait
+from kremap.upstream.tasks import wall_ms
 
 
 def provision(
@@ -196,7 +196,7 @@ class _Provisioner:
     @contextmanager
     def _intending(self, name: str, remapper: PartitionRemapper) -> Iterator[None]:
         """So that no replica without the rule takes the new topic for a plain one."""
-        intent = Intent(remapper.virtual_partitions, remapper.physical_partitions, int(time() * 1000))
+        intent = Intent(remapper.virtual_partitions, remapper.physical_partitions, wall_ms())
         self.log.append([intent_record(name, intent)])
         try:
             yield

@@ -6,7 +6,6 @@ It first works out its steps, and changes nothing until they are carried out. Ea
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from time import time
 
 from kremap.admin.repair_directory import find_dead_ends, find_lost, restore
 from kremap.admin.repair_mapping import recover_mapping
@@ -15,7 +14,8 @@ from kremap.config.rules import POOL_PREFIX, is_hidden
 from kremap.control import homes, looking, pools
 from kremap.log import entry
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint
-from kremap.log.ledger import Halt, Ledger
+from kremap.log.events import Halt
+from kremap.log.ledger import Ledger
 from kremap.log.levels import POOL_LEVEL
 from kremap.log.registration import Registration
 from kremap.log.saved import Snapshots
@@ -26,6 +26,7 @@ from kremap.storage.recovery import most_offsets_taken
 from kremap.storage.scan import Scanner
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicPartition
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.batch import NewRecord, build_gzipped_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
@@ -209,7 +210,7 @@ class _Partition:
 
     async def _write_and_save(self, entries: list[tuple[bytes, bytes | None]]) -> None:
         """The new snapshot is what tells running replicas to try again."""
-        batch = build_gzipped_batch([NewRecord(int(time() * 1000), key, value) for key, value in entries])
+        batch = build_gzipped_batch([NewRecord(wall_ms(), key, value) for key, value in entries])
         await requests.write(self._backend.cluster, self._place, [batch])
         store, snapshot = self._backend.store, encode_snapshot(await self._count(Snapshots()))
         await store.write(store.state.snapshot_records(self._place[1:], snapshot, voids_later=True))

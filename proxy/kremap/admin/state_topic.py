@@ -1,6 +1,5 @@
 """The proxy's two topics, and blocking reads and writes of `_kremap_state`."""
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -15,6 +14,7 @@ from kremap.log.safeguards import safeguards
 from kremap.log.state import REQUIRED_SETTINGS, State, level_record
 from kremap.upstream import requests
 from kremap.upstream.journal import create_own_topic
+from kremap.upstream.tasks import wall_ms
 
 OWN_PARTITIONS = {STATE_TOPIC: 1, OFFSETS_TOPIC: OFFSETS_PARTITIONS}
 
@@ -46,7 +46,7 @@ def ensure_own_topics(topics: Topics, *, dry_run: bool, level: int) -> None:
                 topics.alter(name, added, validate_only=False)
         topics.end_offsets(topic)
     if STATE_TOPIC in created and level > FIRST_LEVEL:
-        read_state_topic(topics).append([level_record(level, "active", int(time.time() * 1000))])
+        read_state_topic(topics).append([level_record(level, "active", wall_ms())])
 
 
 class StateTopic:

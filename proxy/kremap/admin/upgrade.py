@@ -11,6 +11,7 @@ from kremap.config import KafkaConfig
 from kremap.config.rules import STATE_TOPIC
 from kremap.log.levels import ANNOUNCED_SECONDS, OUT_OF_TOUCH_SECONDS, level_key
 from kremap.log.state import level_record
+from kremap.upstream.tasks import wall_ms
 
 
 class ReplicasTooOld(AdminError):
@@ -41,7 +42,7 @@ class Upgrade:
     def advance(self) -> float:
         """Takes the next step. Returns the seconds until another is due, or 0 once the level is active."""
         self._log.catch_up()
-        announced, now_ms = self._log.state.levels.announced, int(time() * 1000)
+        announced, now_ms = self._log.state.levels.announced, wall_ms()
         if self.level >= self.target:
             return 0
         if blockers := self.blockers():

@@ -19,7 +19,7 @@ from kremap.mapping import VirtualPartition
 from kremap.storage.lanes import LaneLog
 from kremap.telemetry.logs import log as logger
 from kremap.upstream import requests
-from kremap.upstream.tasks import CLUSTER_FAULTS, now
+from kremap.upstream.tasks import CLUSTER_FAULTS, now, wall_ms
 
 KEEP_SECONDS = 5
 
@@ -54,7 +54,7 @@ class Keeper:
                     log.use()
 
     async def write_rosters(self) -> None:
-        open_pools, state, now_ms = await self._pools(), self._store.state, pools.now_ms()
+        open_pools, state, now_ms = await self._pools(), self._store.state, wall_ms()
         directory, last = state.directory, state.roster
         kept_ms = min((limit_of(pool.settings, RETENTION_MS) for pool in open_pools), default=inf)
         is_whole = now_ms - last.whole_ms > min(_WHOLE_ROSTER_MS, kept_ms / 4)
@@ -113,7 +113,7 @@ class Keeper:
 
     async def _raise(self, log: LaneLog, ages: _Limits, sizes: _Limits) -> None:
         """All records before the first one that is young enough are too old, whichever lane that is in."""
-        cluster, place, now_ms = self._store.cluster, log.place, pools.now_ms()
+        cluster, place, now_ms = self._store.cluster, log.place, wall_ms()
         end = await requests.offset(cluster, place, requests.LATEST)
         if not end:
             return

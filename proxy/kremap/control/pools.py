@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from time import time
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
@@ -19,7 +18,7 @@ from kremap.log.tenant_configs import Offer, misfit
 from kremap.mapping import MAX_PARTITIONS, VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicGone, TopicPartition, topic_fault
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire.batch import NewRecord, build_gzipped_batch
 from kremap.wire.errors import ErrorCode, KafkaError, error_name
 
@@ -285,7 +284,7 @@ async def finish_deletions(store: StateStore, names: Iterable[str]) -> None:
         try:
             if place.topic not in gone:
                 await write_entry(
-                    store.cluster, place, bounds_entry(Bounded({}, lanes), place.partition, now_ms())
+                    store.cluster, place, bounds_entry(Bounded({}, lanes), place.partition, wall_ms())
                 )
         except TopicGone:
             gone.add(place.topic)
@@ -311,7 +310,7 @@ async def claim(store: StateStore, names: Collection[str]) -> set[str]:
         return set()
 
     def claimed(name: str, listing: Listing) -> Listing | None:
-        is_recent = listing.has_claim(now_ms() + CLAIM_MS // 2)
+        is_recent = listing.has_claim(wall_ms() + CLAIM_MS // 2)
         return None if listing.is_taken or is_recent else replace(listing, is_claimed=True)
 
     await store.relist(names, claimed)
@@ -324,7 +323,3 @@ async def release(store: StateStore, names: Iterable[str]) -> None:
         await store.relist(
             claimed, lambda _, listing: replace(listing, is_claimed=False) if listing.is_claimed else None
         )
-
-
-def now_ms() -> int:
-    return int(time() * 1000)

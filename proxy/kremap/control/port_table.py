@@ -7,12 +7,12 @@ Otherwise they go to the brokers that clients need.
 
 import asyncio
 from collections.abc import Collection
-from time import time
 
 from kremap.config.model import ListenConfig
 from kremap.control.registry import StateStore
 from kremap.log.state import Ports, ports_record
 from kremap.telemetry.logs import log
+from kremap.upstream.tasks import wall_ms
 
 KEPT_MS = 15 * 60_000  # after its last use. Clients ask for metadata every 5 minutes.
 _RENEWED_MS = KEPT_MS // 3
@@ -65,7 +65,7 @@ class PortTable:
     @property
     def unreachable(self) -> list[int]:
         """The brokers that clients have needed lately, and that have no port."""
-        lately = (broker for broker, at in self._refused_ms.items() if at > _now_ms() - KEPT_MS)
+        lately = (broker for broker, at in self._refused_ms.items() if at > wall_ms() - KEPT_MS)
         return sorted({*lately}.intersection(self._store.cluster.live) - self._held.keys())
 
     @property
@@ -73,7 +73,7 @@ class PortTable:
         """Below zero if brokers that are needed have none."""
         if not self.is_short:
             return len(self._distances) - len(self._store.cluster.live)
-        in_use = sum(at > _now_ms() - KEPT_MS for at in (self._table.needed_ms or {}).values())
+        in_use = sum(at > wall_ms() - KEPT_MS for at in (self._table.needed_ms or {}).values())
         return len(self._distances) - in_use - len(self.unreachable)
 
     def broker_at(self, port: int) -> int | None:
@@ -94,7 +94,7 @@ class PortTable:
                     await self._store.write([ports_record(self._distances.start, table)])
         held = self._held
         if left_out := sorted({*needed} - held.keys()):
-            self._refused_ms |= dict.fromkeys(left_out, _now_ms())
+            self._refused_ms |= dict.fromkeys(left_out, wall_ms())
             log.error(
                 "clients can't reach a broker, as no port is left; "
                 "widen listen.broker_ports, or use listen.broker_hosts",
@@ -112,8 +112,4 @@ class PortTable:
 
     def _extended(self, needed: Collection[int], reserves: bool) -> Ports:
         live = self._store.cluster.live
-        return extended(self._table, self._distances, live, needed, _now_ms(), reserves=reserves)
-
-
-def _now_ms() -> int:
-    return int(time() * 1000)
+        return extended(self._table, self._distances, live, needed, wall_ms(), reserves=reserves)

@@ -20,7 +20,7 @@ from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.journal import Journal, keyed_records
 from kremap.upstream.tailer import Tailer
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire import batch as batches
 from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
 from kremap.wire.messages import Message
@@ -101,7 +101,7 @@ class StateStore(Journal):
         while left:
             if now() > deadline:
                 raise KafkaError(ErrorCode.request_timed_out, f"{STATE_TOPIC} didn't take a change in time")
-            directory, time_ms = self.state.directory, int(time() * 1000)
+            directory, time_ms = self.state.directory, wall_ms()
             changes = {
                 name: directory.name_records(name, replace(listing, time_ms=time_ms))
                 for name in left
@@ -163,7 +163,7 @@ class StateStore(Journal):
     def first_records(self) -> list[Record]:
         """One that was lost keeps its level, since replicas of an earlier release may be running."""
         level = self.state.levels.active if self.known_at > -inf else HIGHEST_LEVEL
-        return [level_record(level, "active", int(time() * 1000))] if level > FIRST_LEVEL else []
+        return [level_record(level, "active", wall_ms())] if level > FIRST_LEVEL else []
 
     def forget(self) -> None:
         forgotten, self.state, self.level_fault = self.state, State(), None

@@ -7,6 +7,7 @@ from kremap.config import Config
 from kremap.control.registry import StateStore
 from kremap.log.levels import HIGHEST_LEVEL
 from kremap.log.state import Heartbeat, heartbeat_record
+from kremap.upstream.tasks import wall_ms
 
 HEARTBEAT_SECONDS = 2
 _HEALTHY_SECONDS = 7
@@ -35,9 +36,7 @@ class Replicas:
     async def send_heartbeat(self) -> None:
         if self.group is None or self._has_left:
             return
-        beat = Heartbeat(
-            str(self._address), self._zone, int(time() * 1000), HIGHEST_LEVEL, self._broker_hosts
-        )
+        beat = Heartbeat(str(self._address), self._zone, wall_ms(), HIGHEST_LEVEL, self._broker_hosts)
         beats = self._store.state.heartbeats.items()
         crashed = [key for key, each in beats if each.time_ms < beat.time_ms - _FORGET_SECONDS * 1000]
         await self._store.write(

@@ -24,7 +24,7 @@ from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.cluster import NO_ID
 from kremap.upstream.creation import configs_of
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message
 from kremap.wire.primitives import INT64_MAX, TopicKey
@@ -203,7 +203,7 @@ class Remapped(_Movable):
     def limits(self, produce_version: int) -> Limits:
         max_age = min([int(self.settings.get(key, INT64_MAX)) for key in _AGE_LIMITS])
         is_stamped = self.settings.get("message.timestamp.type") == "LogAppendTime"
-        earliest = int(time() * 1000) - max_age if max_age < INT64_MAX and not is_stamped else None
+        earliest = wall_ms() - max_age if max_age < INT64_MAX and not is_stamped else None
         return Limits(produce_version, self.max_bytes, self._walks, earliest, is_stamped)
 
 
@@ -256,7 +256,7 @@ class Pooled(Remapped):
         self._take_settings()
 
     def limits(self, produce_version: int) -> Limits:
-        limits, now_ms = super().limits(produce_version), int(time() * 1000)
+        limits, now_ms = super().limits(produce_version), wall_ms()
         if limits.log_append_time:
             limits.append_time = now_ms
         else:

@@ -1,7 +1,7 @@
 cimport cython
 
 from kremap.fetch.session cimport Session, SessionCursor
-from kremap.log.ledger cimport Placed
+from kremap.log.events cimport Placed
 from kremap.storage.cache cimport Cache
 from kremap.storage.cursors cimport FetchResult, Traffic
 

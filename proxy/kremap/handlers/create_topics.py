@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from time import time
 from uuid import UUID
 
 from kremap.config import Rule
@@ -31,6 +30,7 @@ from kremap.mapping import PartitionRemapper
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.creation import Creator, NewTopic, configs_of
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
@@ -186,9 +186,7 @@ async def _create(call: Call, topic: Message, rule: Rule | None, *, validate_onl
     if remapper is None:
         if rule.physical_partitions and not validate_only:
             count = rule.physical_partitions
-            await client.backend.store.write(
-                [intent_record(topic.name, Intent(count, count, int(time() * 1000)))]
-            )
+            await client.backend.store.write([intent_record(topic.name, Intent(count, count, wall_ms()))])
         return None
     if excess := client.backend.config.mapping.excess(remapper.virtual_partitions):
         raise KafkaError(ErrorCode.invalid_partitions, f"kremap: {excess}")
@@ -233,9 +231,7 @@ async def _create_and_register(
     client: Client, name: str, remapper: PartitionRemapper, new: NewTopic, wishes: dict[str, str], limit: int
 ) -> Message:
     store, stored_name, physical = client.backend.store, new.name, new.partitions
-    await store.write(
-        [intent_record(stored_name, Intent(remapper.virtual_partitions, physical, int(time() * 1000)))]
-    )
+    await store.write([intent_record(stored_name, Intent(remapper.virtual_partitions, physical, wall_ms()))])
     result, refused = await Creator(client.upstream).create(new, wishes)
     if not result.error_code:
         topic_id = getattr(result, "topic_id", None) or await _id_of(client, stored_name)

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import repeat
-from time import time
 from uuid import UUID
 
 from kremap.access.rights import Right
@@ -23,7 +22,7 @@ from kremap.log.commits import Commit, as_commit
 from kremap.pacing import long_rest
 from kremap.produce.pauses import is_paused
 from kremap.telemetry import metrics
-from kremap.upstream.tasks import CLUSTER_FAULTS, now
+from kremap.upstream.tasks import CLUSTER_FAULTS, now, wall_ms
 from kremap.wire import offsets
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError, is_retriable
@@ -121,7 +120,7 @@ async def _commit(client: Client, request: Request, asked: CommitRequest, store:
 
 def _commits(fence: Fence) -> ByTopic:
     found: dict[UUID, dict[int, Commit | None]] = {}
-    time_ms = int(time() * 1000)
+    time_ms = wall_ms()
     for topic in fence.topics:
         if isinstance(topic.route, Remapped) and (rows := topic.lanes):
             _, partitions, numbers, _, metadata = topic.asked

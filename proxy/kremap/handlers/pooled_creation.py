@@ -17,6 +17,7 @@ from kremap.pacing import paced
 from kremap.telemetry.logs import log
 from kremap.upstream import requests
 from kremap.upstream.creation import configs_of
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import KafkaError
 from kremap.wire.messages import Message, revise
@@ -120,7 +121,7 @@ class _Creation:
             raise KafkaError(trial.error_code, f"{trial.error_message} {remedy}")
         if trial.error_code and not (listing.is_taken and trial.error_code in _AFTER_EXISTENCE):
             raise KafkaError(trial.error_code, trial.error_message)
-        if listing.is_taken or listing.has_claim(pools.now_ms()) or stored != name:
+        if listing.is_taken or listing.has_claim(wall_ms()) or stored != name:
             raise already_exists(name)
 
     async def _place(self, trial: Message) -> tuple[pools.Wanted, Registration]:

@@ -6,7 +6,6 @@ straight on. Departures from Kafka: `acks=1` waits for replication, and a batch 
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from time import time
 
 from kremap.access.rights import Right
 from kremap.control.leases import Lease
@@ -19,7 +18,7 @@ from kremap.produce.pauses import is_paused
 from kremap.produce.submission import Submission
 from kremap.telemetry import metrics
 from kremap.upstream.requests import grouped
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire import produce
 from kremap.wire.api import Api
 from kremap.wire.batch import HEADER_BYTES, TRANSACTIONAL, Header, read_header
@@ -79,7 +78,7 @@ async def _take_in(client: Client, request: Request, asked: ProduceRequest, thro
     # The broker ignores the timeout unless acks=all, so clients may send any.
     timeout_ms = asked.timeout_ms if asked.acks == -1 else client.backend.config.kafka.request_timeout_ms
     deadline = now() + max(timeout_ms, _SHORTEST_TIMEOUT_MS) / 1000
-    submission = Submission(deadline, request.version, asked.transactional_id, int(time() * 1000))
+    submission = Submission(deadline, request.version, asked.transactional_id, wall_ms())
     submission.throttle_ms = throttle_ms
     answers: Answers = []
     relayed = []

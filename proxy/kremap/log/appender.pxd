@@ -2,7 +2,8 @@ cimport cython
 
 from kremap.log.indexer cimport Indexer
 from kremap.log.judge cimport Plan, Verdict, Write, plan_writes
-from kremap.log.ledger cimport Ledger, Placed
+from kremap.log.events cimport Placed
+from kremap.log.ledger cimport Ledger
 from kremap.wire.batch cimport NewRecord
 
 

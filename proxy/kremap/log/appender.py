@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from kremap.log import entry
 from kremap.log.entry import ENTRY_OVERHEAD, Counters
+from kremap.log.events import Event, Passed, Placed
 from kremap.log.indexer import Indexer
 from kremap.log.judge import Plan, Verdict, Write, deleted, plan_writes
-from kremap.log.ledger import Event, Ledger, Passed, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualOffset, VirtualPartition

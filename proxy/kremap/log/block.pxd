@@ -1,6 +1,6 @@
 cimport cython
 
-from kremap.log.ledger cimport Placed
+from kremap.log.events cimport Placed
 
 cdef Py_ssize_t _BYTES_PER_BATCH, _BYTES_PER_LANE
 

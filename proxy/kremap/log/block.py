@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from kremap.log.entry import Checkpoint
-from kremap.log.ledger import Aborted, Placed
+from kremap.log.events import Aborted, Placed
 from kremap.mapping import PhysicalOffset, VirtualPartition
 from kremap.wire.batch import NO_PRODUCER
 

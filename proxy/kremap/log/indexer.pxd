@@ -1,6 +1,7 @@
 cimport cython
 
-from kremap.log.ledger cimport Ledger, Placed
+from kremap.log.events cimport Placed
+from kremap.log.ledger cimport Ledger
 
 cdef Py_ssize_t _FULL
 

@@ -2,8 +2,9 @@
 
 from array import array
 
+from kremap.log.events import Event, Placed
 from kremap.log.index import QUIET_ROWS, STRETCH_BYTES, STRETCH_ROWS, Table, index_entry
-from kremap.log.ledger import Event, Ledger, Placed
+from kremap.log.ledger import Ledger
 from kremap.wire.batch import NewRecord
 
 _FULL = 1 + 2 * (QUIET_ROWS + 1)

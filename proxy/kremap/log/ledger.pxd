@@ -3,18 +3,12 @@ cimport cython
 cimport kremap.log.entry as entry
 cimport kremap.wire.batch as batches
 from kremap.log.entry cimport Key
+from kremap.log.events cimport Placed
 from kremap.log.producers cimport Producer, sequence_after
 from kremap.wire.batch cimport Header
 
 cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
 cdef Key _NO_ENTRY
-
-
-@cython.final
-@cython.no_gc
-cdef class Placed:
-    cdef public object lane, offset, end, timestamp, data, position, transaction, unique
-    cdef public bint aborted, served
 
 
 @cython.final

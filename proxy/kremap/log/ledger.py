@@ -6,11 +6,11 @@ result for anything malformed, and where it can't be sure of one, it halts and c
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from kremap.log import entry
 from kremap.log.bounds import Bounded, Runs, add_to, decode_bounds, is_among
 from kremap.log.entry import Checkpoint, Counters, Key, Kind, UnknownFormat
+from kremap.log.events import Aborted, Event, Halt, Passed, Placed, Reset
 from kremap.log.index import Indexed, stretch_of
 from kremap.log.producers import Producer, sequence_after
 from kremap.log.scope import Scope
@@ -38,54 +38,6 @@ _ANY_SIZE = 2**31
 _ZERO = VirtualOffset(0)
 _DATA = int(Kind.DATA)
 _NO_ENTRY = Key(0, VirtualPartition(0), 0)
-
-
-class Halt(Exception):
-    """The ledger can't go on. `reason` is one word, for metrics; the message is for people."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-
-
-@dataclass
-class Placed:
-    """A batch at its virtual offsets, ready to serve."""
-
-    lane: VirtualPartition
-    offset: VirtualOffset
-    end: VirtualOffset  # the offset after its last
-    timestamp: int  # its largest
-    data: bytes | memoryview
-    position: int  # the physical offset that holds it
-    transaction: int = NO_PRODUCER  # the producer's id, if it was written in a transaction
-    unique: int | None = None  # its entry's
-    aborted: bool = False  # set by whoever holds it when the marker comes
-    served: bool = False
-
-
-class Passed(NamedTuple):
-    """A waypoint went by."""
-
-    checkpoint: Checkpoint
-
-
-class Reset(NamedTuple):
-    """The counters were set. Offsets before this count backwards from it."""
-
-    checkpoint: Checkpoint
-
-
-UNHEARD = -2  # in the place of a producer id: aborts before this marker may be unknown to the ledger
-
-
-class Aborted(NamedTuple):
-    producer_id: int
-    first: int  # physical offsets
-    marker: int
-
-
-Event = Placed | Passed | Reset | Aborted | Bounded
 
 
 @dataclass

@@ -13,8 +13,9 @@ import cramjam
 import msgpack
 
 from kremap.log.entry import Checkpoint
+from kremap.log.events import UNHEARD, Aborted, Halt
 from kremap.log.index import Indexed
-from kremap.log.ledger import UNHEARD, Aborted, Halt, Ledger
+from kremap.log.ledger import Ledger
 from kremap.log.producers import Producer
 from kremap.log.scope import Scope
 from kremap.mapping import VirtualOffset

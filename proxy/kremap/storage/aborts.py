@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from weakref import WeakSet
 
 from kremap.log.block import Block
-from kremap.log.ledger import UNHEARD, Aborted, Ledger
+from kremap.log.events import UNHEARD, Aborted
+from kremap.log.ledger import Ledger
 from kremap.storage.scan import Scanner
 from kremap.wire.errors import ErrorCode, KafkaError
 

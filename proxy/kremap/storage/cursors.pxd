@@ -1,6 +1,6 @@
 cimport cython
 
-from kremap.log.ledger cimport Placed
+from kremap.log.events cimport Placed
 from kremap.wire.fetch cimport Fetched, FetchPartition
 
 

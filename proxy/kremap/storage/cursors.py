@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.mapping import VirtualPartition
 from kremap.wire.fetch import Fetched, FetchPartition
 from kremap.wire.hints import Leader

@@ -2,7 +2,8 @@ cimport cython
 
 from kremap.storage.cache cimport Cache
 from kremap.log.block cimport Block
-from kremap.log.ledger cimport Ledger, Placed
+from kremap.log.events cimport Placed
+from kremap.log.ledger cimport Ledger
 
 cdef Py_ssize_t LARGE_BYTES
 

@@ -13,7 +13,8 @@ from operator import attrgetter
 from kremap.log.block import BYTES_PER_COUNTER, Block
 from kremap.log.directory import LANES_PER_PARTITION
 from kremap.log.entry import Checkpoint
-from kremap.log.ledger import Aborted, Halt, Ledger, Placed
+from kremap.log.events import Aborted, Halt, Placed
+from kremap.log.ledger import Ledger
 from kremap.mapping import PhysicalOffset, VirtualPartition
 from kremap.pacing import paced
 from kremap.storage.aborts import Aborts, Reading

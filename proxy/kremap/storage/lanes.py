@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 
 from kremap.log.appender import PhysicalBatch
 from kremap.log.entry import Counters
+from kremap.log.events import Halt
 from kremap.log.judge import Plan, Verdict, Write
-from kremap.log.ledger import Halt
 from kremap.log.producers import Landed
 from kremap.log.registration import Registration
 from kremap.log.stalls import Stalls

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from kremap.log.ledger import Halt, Ledger
+from kremap.log.events import Halt
+from kremap.log.ledger import Ledger
 from kremap.log.snapshot import draft
 from kremap.mapping import PhysicalOffset
 from kremap.storage.bases import save_base

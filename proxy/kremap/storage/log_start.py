@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import inf
 
 from kremap.log.appender import PackedAppender
-from kremap.log.ledger import Halt
+from kremap.log.events import Halt
 from kremap.mapping import PhysicalOffset
 from kremap.storage.history import History
 from kremap.storage.scan import Scanner

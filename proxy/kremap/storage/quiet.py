@@ -7,8 +7,9 @@ from operator import attrgetter, itemgetter
 
 from kremap.log.block import Block
 from kremap.log.entry import Checkpoint, Counters
+from kremap.log.events import Placed
 from kremap.log.index import STRETCH_BYTES, Index, Indexed, decode_index
-from kremap.log.ledger import Ledger, Placed
+from kremap.log.ledger import Ledger
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.storage.history import History
 from kremap.storage.scan import Scanner

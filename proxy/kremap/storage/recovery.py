@@ -8,17 +8,17 @@ decide.
 import asyncio
 from collections.abc import Iterable
 from itertools import count
-from time import time
 
 from kremap.log.entry import Checkpoint, Counters, Kind, Waypoint, waypoint_entry
-from kremap.log.ledger import Ledger, Passed, Placed, Reset
+from kremap.log.events import Passed, Placed, Reset
+from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.storage.scan import Scanner
 from kremap.storage.services import SnapshotStore
 from kremap.upstream import requests
 from kremap.upstream.connection import Connection
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire.batch import NewRecord, Stamp, build_gzipped_batch
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.validation import MAX_RECORDS
@@ -84,7 +84,7 @@ def _reset(
         counters[lane] = VirtualOffset(known + taken)
         skipped_from[lane] = VirtualOffset(first if skipped_to == known else known)
     waypoint = Waypoint(registration, scope.partition, Checkpoint(end, counters), skipped_from)
-    return waypoint_entry(waypoint, scope.first_lane, int(time() * 1000), Kind.RESET)
+    return waypoint_entry(waypoint, scope.first_lane, wall_ms(), Kind.RESET)
 
 
 async def _write_once(

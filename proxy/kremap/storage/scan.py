@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from kremap.log.entry import Checkpoint, Counters
-from kremap.log.ledger import Event, Halt, Ledger, Passed, Placed, Reset
+from kremap.log.events import Event, Halt, Passed, Placed, Reset
+from kremap.log.ledger import Ledger
 from kremap.log.saved import Snapshots
 from kremap.log.scope import Scope
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition

@@ -7,12 +7,12 @@ from kremap.log.registration import Registration
 from kremap.log.saved import Owner
 from kremap.mapping import PhysicalPartition
 from kremap.storage.lanes import LaneLog
-from kremap.storage.packed import PackedLog
+from kremap.storage.partition import PartitionLog
 from kremap.storage.services import Services
 
 _LAYOUTS: dict[str, Callable[[Registration, PhysicalPartition, Services, Callable[[], None]], LaneLog]] = {
-    "packed": PackedLog,
-    "pool": PackedLog,
+    "packed": PartitionLog,
+    "pool": PartitionLog,
 }
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from time import time
 from typing import TypeVar
 
 from kremap.log.fields import Record
@@ -13,7 +12,7 @@ from kremap.upstream import client_ids
 from kremap.upstream.cluster import Cluster, Purpose, TopicGone, TopicPartition
 from kremap.upstream.connection import Connection, Unreachable
 from kremap.upstream.quotas import Throttled, replaying
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire import fetch, produce
 from kremap.wire.api import Api
 from kremap.wire.batch import NewRecord, build_batch
@@ -218,7 +217,7 @@ async def write_via(
 
 def in_batches(records: Iterable[Record]) -> list[list[NewRecord]]:
     """Records for one of the proxy's own topics, in batches that any broker takes."""
-    timestamp, size = int(time() * 1000), 0
+    timestamp, size = wall_ms(), 0
     batches: list[list[NewRecord]] = []
     for key, value in records:
         record_size = len(key) + len(value or b"") + 20

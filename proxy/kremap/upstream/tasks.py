@@ -34,6 +34,11 @@ def _finished(task: asyncio.Task[Any]) -> None:
         log.error("a background task failed", exc_info=error)
 
 
+def wall_ms() -> int:
+    """For what is stored, or compared with records' timestamps."""
+    return int(time.time() * 1000)
+
+
 async def every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
     while True:
         await asyncio.sleep(seconds)

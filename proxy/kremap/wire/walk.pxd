@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 @cython.final
 @cython.no_gc
-cdef class _Cursor:
+cdef class RecordCursor:
     cdef const unsigned char[::1] data
     cdef long long size, at, switch_at
     cdef long long timestamp_delta, offset_delta, key_length, key_end, value_length, value_end
@@ -25,17 +25,17 @@ cdef class _Cursor:
 
 cdef long long _BATCH_HEADER_BYTES, _CODEC_AT, _SWITCH_BYTES
 
-@cython.locals(cursor=_Cursor, start=cython.longlong, length=cython.longlong, index=cython.longlong)
+@cython.locals(cursor=RecordCursor, start=cython.longlong, length=cython.longlong, index=cython.longlong)
 cpdef bint any_batch_begins_with_key(data, bytes prefix, bint if_compressed) except -1
 
 
 @cython.locals(
-    cursor=_Cursor, lowest=cython.longlong, highest=cython.longlong, delta=cython.longlong, index=cython.longlong
+    cursor=RecordCursor, lowest=cython.longlong, highest=cython.longlong, delta=cython.longlong, index=cython.longlong
 )
 cpdef tuple check_records(data, long long count, long long untimed)
 
-@cython.locals(cursor=_Cursor)
+@cython.locals(cursor=RecordCursor)
 cpdef first_record(data, long long count, matches)
 
-@cython.locals(cursor=_Cursor, records=list)
+@cython.locals(cursor=RecordCursor, records=list)
 cpdef list split_records(data, long long count)

@@ -22,7 +22,7 @@ class MalformedRecords(ValueError):
     pass
 
 
-class _Cursor:
+class RecordCursor:
     """Steps through records, and keeps the fields of the last one."""
 
     def __init__(self, data: memoryview | bytes) -> None:
@@ -103,7 +103,7 @@ def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[i
     Returns the lowest and the highest timestamp delta. The lowest leaves out `untimed`, the delta of a
     record that has no timestamp.
     """
-    cursor = _Cursor(data)
+    cursor = RecordCursor(data)
     lowest = 0x7FFF_FFFF_FFFF_FFFF
     highest = -lowest - 1
     for index in range(count):
@@ -121,7 +121,7 @@ def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[i
 
 def first_record(data: memoryview, count: int, matches: Callable[[int, int], bool]) -> tuple[int, int] | None:
     """The offset delta and the timestamp delta of the first record for which those two match."""
-    cursor = _Cursor(data)
+    cursor = RecordCursor(data)
     for _ in range(count):
         cursor.next_record()
         if matches(cursor.offset_delta, cursor.timestamp_delta):
@@ -131,7 +131,7 @@ def first_record(data: memoryview, count: int, matches: Callable[[int, int], boo
 
 def any_batch_begins_with_key(data: memoryview, prefix: bytes, if_compressed: bool) -> bool:
     """Whether any batch's first key has a prefix. For a compressed batch, the caller gives the answer."""
-    cursor, start = _Cursor(data), 0
+    cursor, start = RecordCursor(data), 0
     while start + _BATCH_HEADER_BYTES < cursor.size:
         if cursor.data[start + _CODEC_AT] & 7:
             if if_compressed:
@@ -149,7 +149,7 @@ def any_batch_begins_with_key(data: memoryview, prefix: bytes, if_compressed: bo
 
 def split_records(data: memoryview, count: int) -> list[RawRecord]:
     """The first `count` records, as views of `data`."""
-    cursor = _Cursor(data)
+    cursor = RecordCursor(data)
     records = []
     for _ in range(count):
         cursor.next_record()

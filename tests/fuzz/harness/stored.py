@@ -11,7 +11,8 @@ from kremap.log import commits, entry, state
 from kremap.log.commit_pages import Commits
 from kremap.log.deltas import apply_delta, encode_delta, span_of
 from kremap.log.entry import Checkpoint, Kind, UnknownFormat, Waypoint
-from kremap.log.ledger import Halt, Ledger, Placed
+from kremap.log.events import Halt, Placed
+from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration, id_to_text
 from kremap.log.saved import KINDS
 from kremap.log.scope import Scope

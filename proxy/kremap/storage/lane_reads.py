@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from kremap.log.appender import PackedAppender
 from kremap.log.block import Block
-from kremap.log.ledger import Placed
+from kremap.log.events import Placed
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History

@@ -2,7 +2,8 @@ cimport cython
 
 from kremap.log.appender cimport PackedAppender
 from kremap.log.block cimport Block
-from kremap.log.ledger cimport Ledger, Placed
+from kremap.log.events cimport Placed
+from kremap.log.ledger cimport Ledger
 from kremap.storage.cursors cimport Cursor, FetchResult
 from kremap.storage.history cimport History
 from kremap.wire.fetch cimport Fetched

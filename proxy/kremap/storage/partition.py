@@ -9,14 +9,15 @@ from kremap.log.appender import PackedAppender
 from kremap.log.block import Block
 from kremap.log.bounds import Bounded
 from kremap.log.entry import Counters
+from kremap.log.events import Aborted, Halt, Placed, Reset
 from kremap.log.indexer import Indexer
-from kremap.log.ledger import Aborted, Halt, Ledger, Placed, Reset
+from kremap.log.ledger import Ledger
 from kremap.log.levels import POOL_LEVEL
 from kremap.log.producers import Landed
 from kremap.log.registration import Registration
 from kremap.log.scope import Scope
 from kremap.mapping import PhysicalOffset, PhysicalPartition, VirtualOffset, VirtualPartition
-from kremap.storage import packed_reads
+from kremap.storage import lane_reads
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic, retire
 from kremap.storage.history import History
 from kremap.storage.lanes import Bounds, TimeSearch
@@ -53,7 +54,7 @@ def _halt_as_error() -> Iterator[None]:
         raise KafkaError(ErrorCode.kafka_storage_error, str(halt)) from None
 
 
-class PackedLog:
+class PartitionLog:
     """A `LaneLog`, and the tailer's `Subscriber`. It has a history and a ledger only while following."""
 
     def __init__(
@@ -198,17 +199,17 @@ class PackedLog:
         return Bounds(earliest, min(max(ledger.unstable.get(lane, end), earliest), end), end)
 
     def is_behind(self, cursors: Collection[Cursor]) -> bool:
-        return packed_reads.is_beyond_end(self._loaded(), cursors)
+        return lane_reads.is_beyond_end(self._loaded(), cursors)
 
     def read(self, cursors: list[AnyCursor], into: FetchResult, loaded: object) -> list[AnyCursor]:
         block = loaded if isinstance(loaded, Block) else None
-        return packed_reads.read_lanes(self._loaded(), self.appender, cursors, into, block, self.served)
+        return lane_reads.read_lanes(self._loaded(), self.appender, cursors, into, block, self.served)
 
     async def load(self, cursors: Collection[Cursor], into: FetchResult) -> Block | None:
         cursor = next(iter(cursors))
         try:
             history = self._loaded()
-            cursor, size = packed_reads.furthest_behind(history, cursors), self.load_bytes(len(cursors))
+            cursor, size = lane_reads.furthest_behind(history, cursors), self.load_bytes(len(cursors))
             try:
                 with charged_to(into.client_id):
                     lane, offset, committed = cursor.lane, cursor.wanted.offset, into.committed
@@ -245,7 +246,7 @@ class PackedLog:
     def read_ahead(self, cursors: Collection[Cursor], client_id: str | None) -> None:
         history, size = self._history, self.load_bytes(len(cursors))
         if history is not None and self._services.cache.can_read_ahead(size):
-            cursor = packed_reads.furthest_behind(history, cursors)
+            cursor = lane_reads.furthest_behind(history, cursors)
             is_quiet = self._quiet_reads().may_help(cursor.lane, cursor.expected, len(cursors))
             if not is_quiet and cursor.expected < history.ledger.counters.get(cursor.lane, 0):
                 history.read_ahead(cursor.lane, cursor.expected, size, client_id)

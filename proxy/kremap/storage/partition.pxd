@@ -1,9 +1,10 @@
 cimport cython
 
-cimport kremap.storage.packed_reads as packed_reads
+cimport kremap.storage.lane_reads as lane_reads
 from kremap.log.appender cimport PackedAppender
 from kremap.log.block cimport Block
-from kremap.log.ledger cimport Ledger, Placed
+from kremap.log.events cimport Placed
+from kremap.log.ledger cimport Ledger
 from kremap.storage.cursors cimport Cursor, Traffic
 from kremap.storage.history cimport History
 from kremap.upstream.progress cimport Progress
@@ -12,7 +13,7 @@ from kremap.wire.fetch cimport Fetched
 
 
 @cython.final
-cdef class PackedLog:
+cdef class PartitionLog:
     cdef readonly object place, is_pool, halt, generation, leader_is_new_until, written, served
     cdef readonly PackedAppender appender
     cdef History _history

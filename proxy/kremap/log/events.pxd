@@ -1,0 +1,8 @@
+cimport cython
+
+
+@cython.final
+@cython.no_gc
+cdef class Placed:
+    cdef public object lane, offset, end, timestamp, data, position, transaction, unique
+    cdef public bint aborted, served

@@ -5,7 +5,7 @@ from typing import Self
 
 from kremap.config import Config
 from kremap.control.catalog import Catalog
-from kremap.control.keeper import KEEP_SECONDS, Keeper
+from kremap.control.keeper import KEEP_SECONDS, RECLAIM_SECONDS, Keeper
 from kremap.control.registry import StateStore
 from kremap.control.replicas import HEARTBEAT_SECONDS, Replicas
 from kremap.groups.expiry import Expiry
@@ -92,6 +92,7 @@ class Backend:
             every(KEEP_SECONDS, keeper.follow_migrations),
             every(KEEP_SECONDS, keeper.write_rosters),
             every(sweep_seconds, keeper.raise_floors),
+            every(min(sweep_seconds, RECLAIM_SECONDS), keeper.reclaim_space),
             every(SWEEP_SECONDS, self.snapshotter.sweep),
             every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
             *(

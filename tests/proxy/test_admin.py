@@ -187,11 +187,6 @@ def test_the_proxys_own_topics_cannot_be_changed(client):
 
 
 def test_what_lanes_cannot_do_alone_is_refused_for_good_and_logged(proxy, client, topic):
-    real = client.create(unique("real"), 1)
-    for name in (topic, real):
-        client.write(name, 0, batch([b"v"]))
-    assert client.delete_records(topic, {0: 1})[0].error_code == ErrorCode.policy_violation
-    assert client.delete_records(real, {0: 1})[0].low_watermark == 1
     moves = [{"name": topic, "partitions": [{"partition_index": 2, "replicas": [1]}]}]
     (moved,) = client.call(Api.ALTER_PARTITION_REASSIGNMENTS, 0, topics=moves).responses[0].partitions
     assert (moved.error_code, "physical" in moved.error_message) == (ErrorCode.policy_violation, True)

@@ -1,12 +1,16 @@
 """The broker's ACLs judge a pooled topic's own name. The oracle compares every API; here are the edges."""
 
 import json
+import time
 
 import pytest
 
+from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
+from tests.security.secured import PREFIXED, log_in
 from tests.support.batches import batch
 from tests.support.proxies import POOL_RULES, POOLS, kremap, unique
+from tests.support.raw import ms
 from tests.support.transactions import Transactional
 from tests.support.waiting import eventually
 
@@ -40,7 +44,7 @@ def outcomes(bob, topic, topic_id):
         "WRITE": bob.produce(topic_id, {0: batch([b"v"])}, version=13)[0].error_code,
         "ALTER": bob.grow(topic, 3).error_code,
         "ALTER_CONFIGS": bob.set_config(topic, retention_ms=10**12).error_code,
-        "DELETE": bob.delete(topic).error_code,
+        "DELETE": bob.delete_records(topic, {0: -1})[0].error_code | bob.delete(topic).error_code,
     }
 
 
@@ -77,3 +81,42 @@ def test_the_doctor_names_who_else_has_a_right_to_a_pool(secured, proxy):
     assert "_kremap_pool.shared: has ACLs for others than kremap (allow User:alice All)" in report
     assert "_kremap_fence: exists, and every client may commit to it" in report
     assert "the broker judges the names of topics that it doesn't have" in report
+
+
+def test_a_purge_takes_delete_and_is_written_by_whoever_may_write(secured, proxy):
+    secured.revoke("bob")
+    with secured.connect(proxy.bootstrap, "alice") as alice, secured.connect(proxy.bootstrap, "bob") as bob:
+        assert not alice.try_create(name := unique("x2"), 2).error_code
+        eventually(lambda: not alice.produce(name, {0: batch([b"a", b"b"])})[0].error_code)
+        secured.allow("bob", "topic", name, "WRITE")
+        assert bob.delete_records(name, {0: 1})[0].error_code == DENIED
+        assert alice.delete_records(name, {0: 1})[0].low_watermark == 1
+        secured.revoke("bob")
+        secured.allow("bob", "topic", name, "DELETE")
+        secured.allow("kremap", "topic", name, "WRITE")
+        assert bob.delete_records(name, {0: 2})[0].low_watermark == 2
+        assert not alice.try_create(plain := f"{name}-repartition", 2).error_code
+    with secured.admin() as admin:
+        assert len(eventually(lambda: admin.topic(plain).partitions)) == 2
+
+
+def test_a_session_of_many_topics_gets_nothing_once_a_right_is_gone(secured, proxy):
+    prefix, at = unique("pooled"), {0: 0}
+    secured.revoke("bob")
+    secured.allow("bob", "topic", prefix, "READ", PREFIXED)
+    with secured.connect(proxy.bootstrap, "alice") as alice:
+        names = [f"{prefix}-{number}" for number in range(900)]
+        rows = [{"name": each, "num_partitions": 1, "replication_factor": 1} for each in names]
+        alice.call(Api.CREATE_TOPICS, 7, topics=rows, timeout=ms(30_000))
+    with secured.connect(proxy.bootstrap, "bob") as bob:
+        session = bob.receive(bob.send_fetch(dict.fromkeys(names, at), session_epoch=0)).session_id
+        secured.revoke("bob")
+        for _ in range(2):  # a right holds for five seconds, and so does a login
+            time.sleep(2.6)
+            assert not log_in(bob, "bob").error_code
+        with secured.connect(proxy.bootstrap, "alice") as alice:
+            alice.write(names[7], 0, batch([b"secret"]))
+        answer = bob.receive(bob.send_fetch({}, session_id=session, session_epoch=1, wait_ms=5000))
+    assert {
+        (row.error_code, row.records or None) for each in answer.responses for row in each.partitions
+    } == {(DENIED, None)}

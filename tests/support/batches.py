@@ -43,11 +43,14 @@ def batch(
     transactional=False,
     times=None,
     key=None,
+    keys=None,
     headers=(),
 ):
     builder = DefaultRecordBatchBuilder(2, CODECS[codec], transactional, *producer, sequence, 2**30)
     for index, value in enumerate(values):
-        builder.append(index, times[index] if times else SOME_TIME, key, value, list(headers))
+        builder.append(
+            index, times[index] if times else SOME_TIME, keys[index] if keys else key, value, list(headers)
+        )
     data = bytes(builder.build())
     is_gzip = field(data, "attributes") & 7 == CODECS["gzip"]
     return with_body(data, data[61:65] + bytes(4) + data[69:]) if is_gzip else data  # gzip notes the time

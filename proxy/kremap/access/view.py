@@ -1,7 +1,7 @@
 """The topics as one client may see them: the broker judges Metadata on the client's own connection."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 from uuid import UUID
@@ -9,7 +9,7 @@ from uuid import UUID
 from kremap.access.needs import Need
 from kremap.control.catalog import TOPICS_AT_ONCE, Catalog
 from kremap.control.registry import StateStore
-from kremap.control.routes import UNDECIDED, Found, PassThrough, Refusal, Remapped, Route
+from kremap.control.routes import TRUSTED_SECONDS, UNDECIDED, Found, PassThrough, Refusal, Remapped, Route
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
 from kremap.wire.primitives import TopicKey
@@ -25,6 +25,7 @@ class View:
         self._upstream = upstream
         self._timeout = store.cluster.config.request_timeout_ms / 1000
         self._routes: dict[TopicKey, PassThrough | Remapped] = {}
+        self._most_routes = 0  # then those that are no longer current are dropped
 
     async def find(self, names: Iterable[str], **options: bool) -> dict[str, Found]:
         return await self._find_in_slices(self._catalog.find, list(names), options)
@@ -54,26 +55,44 @@ class View:
             is_outdated = self._store.known_at < began and self._must_wait(self._expired(routes))
             return await find(False) if is_outdated or self._is_undecided(routes) else found
 
-    async def routes(self, keys: Iterable[TopicKey]) -> dict[TopicKey, Route]:
+    async def routes(self, keys: Iterable[TopicKey], *, is_screened: bool = False) -> dict[TopicKey, Route]:
         """A connection's first use of a topic looks it up afresh, behind a barrier on the state topic.
 
-        Every route that it returns is current as it returns.
+        Every route that it returns is current as it returns. If the caller `is_screened`, it probes a right
+        of its own before it tells anything of a pooled topic, and so the broker isn't asked here.
         """
         routes: dict[TopicKey, Route | None] = {key: self._routes.get(key) for key in keys}
         if expired := self._expired(routes.values()):
             await (self.catch_up() if self._must_wait(expired) else self._catalog.contact.try_barrier())
+        new = [key for key, route in routes.items() if route is None] if is_screened else []
+        if any(map(self._catalog.pooled_route, new)) and await self._catalog.contact.try_barrier():
+            self._keep(routes, {key: route for key in new if (route := self._catalog.pooled_route(key))})
         while stale := [key for key, route in routes.items() if not _holds(route)]:
             if names := [key for key in stale if isinstance(key, str)]:
-                routes.update((name, found.route) for name, found in (await self.find(names)).items())
+                self._keep(routes, {name: found.route for name, found in (await self.find(names)).items()})
             if ids := [key for key in stale if isinstance(key, UUID)]:
-                found_ids = await self.find_ids(ids)
-                routes.update((key, found_ids[key].route) for key in ids)
-            self._routes = {
-                key: route
-                for key, route in (self._routes | routes).items()
-                if isinstance(route, PassThrough | Remapped) and route.is_current
-            }
+                self._keep(routes, {key: found.route for key, found in (await self.find_ids(ids)).items()})
         return routes  # type: ignore[return-value]  # none is None by now
+
+    @property
+    def changes(self) -> int:
+        """While this stays the same and `is_leased`, no route has been outdated by the registry."""
+        return self._catalog.changes
+
+    @property
+    def is_leased(self) -> bool:
+        return now() - self._store.known_at < TRUSTED_SECONDS
+
+    def _keep(self, routes: dict[TopicKey, Route | None], found: Mapping[TopicKey, Route]) -> None:
+        routes.update(found)
+        for key, route in found.items():
+            if isinstance(route, Refusal):
+                self._routes.pop(key, None)
+            else:
+                self._routes[key] = route
+        if len(self._routes) > self._most_routes:
+            self._routes = {key: route for key, route in self._routes.items() if route.is_current}
+            self._most_routes = 2 * len(self._routes)
 
     async def confirm(self, routes: Iterable[Route]) -> None:
         """For an answer that would do harm if a cut-over had outdated one of these."""

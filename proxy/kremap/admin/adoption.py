@@ -10,7 +10,7 @@ from functools import partial
 from kremap.admin.pause import Pause, left_behind
 from kremap.admin.repair import Step
 from kremap.backend import Backend
-from kremap.config.rules import is_compacted
+from kremap.config.policies import is_compacted
 from kremap.control.routes import PassThrough, Remapped
 from kremap.log.commits import Commit
 from kremap.log.events import Halt

@@ -7,8 +7,9 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from kremap.config.rules import is_hidden
-from kremap.log.entry import Kind, UnknownFormat, decode_key, is_entry
+from kremap.log.entry import Kind, UnknownFormat
 from kremap.log.registration import Registration
+from kremap.log.run_format import RECORD, key_of_entry, prefix_of
 from kremap.log.state import State
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
@@ -73,9 +74,14 @@ async def _entries(cluster: Cluster, place: TopicPartition, span: range) -> list
         for batch in batches.split_batches(b"".join(fetched.records)):
             if (header := batches.read_header(batch)).base_offset in span:
                 for _, _, encoded, value, _ in batches.read_records(batch, header):
-                    key = decode_key(encoded) if encoded and is_entry(encoded) else None
-                    found.append((key.partition if key and key.kind == Kind.DATA else -1, len(value or b"")))
+                    found.append((_lane_of(encoded), len(value or b"")))
     return found
+
+
+def _lane_of(encoded: memoryview | None) -> int:
+    key = key_of_entry(encoded)
+    kind, lane = (key.kind, key.partition) if key else prefix_of(encoded) or (0, -1)
+    return lane if kind in (Kind.DATA, RECORD) else -1
 
 
 async def _bytes_per_offset(cluster: Cluster, place: TopicPartition, position: int) -> float | None:

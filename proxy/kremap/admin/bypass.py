@@ -19,7 +19,6 @@ from kremap.log.state import State
 from kremap.mapping import PhysicalPartition
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import Cluster
-from kremap.upstream.connection import Connection
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message
@@ -113,18 +112,10 @@ async def _describe(cluster: Cluster, group: str) -> Group:
         for topic in answer.topics
     }
     members = [
-        Member(each.client_id, each.client_host.rpartition("/")[2]) for each in await _members(via, group)
+        Member(each.client_id, each.client_host.rpartition("/")[2])
+        for each in await coordinators.members_of(via, group)
     ]
     return Group(group, members, offsets)
-
-
-async def _members(via: Connection, group: str) -> list[Message]:
-    (described,) = (await via.call(Api.DESCRIBE_GROUPS, {"groups": [group]})).groups
-    _check(described, group)
-    is_classic = not described.error_code and described.group_state != "Dead"
-    if not is_classic and Api.CONSUMER_GROUP_DESCRIBE in via.versions:
-        (described,) = (await via.call(Api.CONSUMER_GROUP_DESCRIBE, {"group_ids": [group]})).groups
-    return list(described.members)
 
 
 def _check(answer: Message, group: str) -> None:

@@ -13,8 +13,11 @@ from kremap.admin.topics import AlreadyExists, Topics
 from kremap.config import Config
 from kremap.config.rules import FENCE_TOPIC, POOL_PREFIX, Rule
 from kremap.control import acls, homes, looking, pools
+from kremap.control.choosing import Chooser, NoPool, Wanted
 from kremap.control.placement import place
-from kremap.log.directory import LANES_PER_PARTITION
+from kremap.log.directory import lanes_per_partition
+from kremap.log.headroom import MAX_MESSAGE_BYTES
+from kremap.log.keyed_configs import for_broker, for_topics
 from kremap.log.registration import Registration
 from kremap.log.tenant_configs import Offer, misfit
 from kremap.mapping import MIN_OFFSET_RANGE
@@ -33,9 +36,9 @@ def pool_rules(config: Config) -> list[Rule]:
         Rule(
             kind="name",
             key=POOL_PREFIX + name,
-            virtual_partitions=pool.physical_partitions * LANES_PER_PARTITION,
+            virtual_partitions=pool.physical_partitions * lanes_per_partition(pool.config),
             physical_partitions=pool.physical_partitions,
-            compression_ratio=LANES_PER_PARTITION,
+            compression_ratio=lanes_per_partition(pool.config),
             strategy="modulo",
             offset_range=MIN_OFFSET_RANGE,
             validation="full",
@@ -60,6 +63,17 @@ def ensure_fence(topics: Topics, *, dry_run: bool) -> list[str]:
     except AdminError:
         return [FENCE_ADVICE]
     return []
+
+
+def with_room(rule: Rule, topics: Topics, log: StateTopic) -> Rule:
+    """A compacted pool's rule. What it doesn't declare stays as it is, or is the broker's default."""
+    if pool := topics.find(rule.key):
+        held = topics.settings(rule.key).values
+        limit = log.state.size_limit(pool.topic_id, int(held[MAX_MESSAGE_BYTES])).for_clients
+        defaults = for_topics(held | {MAX_MESSAGE_BYTES: str(limit)})
+    else:
+        defaults = topics.rehearse(NewTopic(rule.key, 1, rule.replication_factor or -1, {})).values
+    return replace(rule, config=for_broker(rule.config, defaults))
 
 
 def _lacks_acls(topics: Topics) -> bool:
@@ -104,7 +118,7 @@ class Tenants:
         known = {each.key: store.state.named(each.key) for each in rules}
         unpooled = [name for name in known if not homes.tenancy(known[name])]
         names = {each for name in unpooled for each in homes.candidates(name, known[name], None)}
-        real, chooser = await looking.describe(store.cluster, names), pools.Chooser(store)
+        real, chooser = await looking.describe(store.cluster, names), Chooser(store)
         for rule in rules:
             try:
                 if outcome := await self._existing(rule, known[rule.key], real, chooser):
@@ -119,9 +133,9 @@ class Tenants:
                         rule=rule, action="created", details=[_in(pool)], pool=homes.pool_name(pool)
                     )
             except KafkaError as error:
-                if not isinstance(error, pools.NoPool) and error.code != ErrorCode.invalid_config:
+                if not isinstance(error, NoPool) and error.code != ErrorCode.invalid_config:
                     raise
-                fault: Fault = "NoPoolFits" if isinstance(error, pools.NoPool) else "KafkaRefused"
+                fault: Fault = "NoPoolFits" if isinstance(error, NoPool) else "KafkaRefused"
                 outcomes[rule.key] = failed(rule, fault, str(error.message).removeprefix("kremap: "))
         new = {} if self.dry_run else await pools.new_homes(store, placed, owner=self.owner)
         won = await pools.create(store, new, revisions)
@@ -132,7 +146,7 @@ class Tenants:
         return outcomes | (await self._apply(lost) if lost else {})
 
     async def _existing(
-        self, rule: Rule, known: list[Registration], real: looking.Topics, chooser: pools.Chooser
+        self, rule: Rule, known: list[Registration], real: looking.Topics, chooser: Chooser
     ) -> Outcome | None:
         """None if no topic has the name."""
         name, listing = rule.key, self.log.state.directory.listing(rule.key)
@@ -147,7 +161,7 @@ class Tenants:
             return failed(rule, "KafkaRefused", f"a real topic may have this name; allow Describe on {name}")
         return None
 
-    async def _update(self, rule: Rule, home: Registration, chooser: pools.Chooser) -> Outcome:
+    async def _update(self, rule: Rule, home: Registration, chooser: Chooser) -> Outcome:
         store, wanted = self.log.store, _wanted(rule)
         if wanted.partitions < home.virtual_partitions:
             cause = f"it has {home.virtual_partitions} partitions, and none can be taken away"
@@ -171,8 +185,8 @@ class Tenants:
         )
 
 
-def _wanted(rule: Rule) -> pools.Wanted:
-    return pools.Wanted(rule.key, rule.virtual_partitions or 1, rule.config, rule.replication_factor or -1)
+def _wanted(rule: Rule) -> Wanted:
+    return Wanted(rule.key, rule.virtual_partitions or 1, rule.config, rule.replication_factor or -1)
 
 
 def _in(registration: Registration) -> str:

@@ -13,13 +13,15 @@ from uuid import UUID
 
 from kremap.admin.errors import AdminError, NotAuthenticated, Unreachable
 from kremap.admin.outcome import Action, Fault, Outcome, Refusal, failed, skipped
-from kremap.admin.pools import Tenants, ensure_fence, pool_rules, require_harmless
+from kremap.admin.pools import Tenants, ensure_fence, pool_rules, require_harmless, with_room
 from kremap.admin.state_topic import StateTopic, ensure_own_topics, read_state_topic
 from kremap.admin.topics import AlreadyExists, Settings, Topic, Topics, open_topics
 from kremap.config import Config, KafkaConfig, Rule
-from kremap.config.rules import is_compacted, is_hidden
+from kremap.config.policies import is_compacted, policy_of
+from kremap.config.rules import is_hidden
 from kremap.control import homes, pools
 from kremap.control.homes import retired_copy
+from kremap.log.directory import pool_fields
 from kremap.log.headroom import MAX_MESSAGE_BYTES, SizeLimit
 from kremap.log.levels import HIGHEST_LEVEL, POOL_LEVEL
 from kremap.log.registration import Registration, obstacle
@@ -104,6 +106,7 @@ class _Provisioner:
             )
         try:
             notes = ensure_fence(self.topics, dry_run=self.dry_run)
+            rule = with_room(rule, self.topics, self.log) if is_compacted(rule.config) else rule
         except (Unreachable, NotAuthenticated):
             raise
         except AdminError as error:
@@ -245,9 +248,9 @@ class _Provisioner:
             _require_agreement(rule, remapper, topic, earlier)
             wanted = replace(earlier, virtual_partitions=remapper.virtual_partitions)
         else:
-            layout = "pool" if is_hidden(rule.key) else "packed"
+            layout = pool_fields(rule.config) if is_hidden(rule.key) else {}
             wanted = Registration.of(
-                topic.topic_id, rule.key, remapper, physical_topic=topic.name, owner=owner, layout=layout
+                topic.topic_id, rule.key, remapper, physical_topic=topic.name, owner=owner, **layout
             )
         limits = (
             [limit_record(topic.topic_id, limit, inherited=MAX_MESSAGE_BYTES not in rule.config)]
@@ -336,10 +339,12 @@ def _require_agreement(rule: Rule, wanted: PartitionRemapper, topic: Topic, held
     if topic.partitions != held.broker_partitions:
         counts = f"it has {topic.partitions} partitions, and was registered with {held.broker_partitions}"
         raise Refusal("PartitionCountMismatch", f"{counts}; see `kremap repair`")
+    if held.is_pool and held.policy != policy_of(rule.config):
+        raise Refusal("MappingMismatch", f"it keeps its cleanup.policy={held.policy}; add another pool")
     if held.name != rule.key:
         cause = f"{topic.name} holds the topic {held.name}"
     elif held.physical_partitions != wanted.physical_partitions:
-        cause = "physical partitions can't change" + "; add another pool" * (held.layout == "pool")
+        cause = "physical partitions can't change" + "; add another pool" * held.is_pool
     elif held.strategy != wanted.strategy:
         cause = "the strategy can't change"
     elif held.virtual_partitions > wanted.virtual_partitions:
@@ -360,7 +365,7 @@ def _require_plain(wanted: PartitionRemapper, topic: Topic) -> None:
 
 
 def _require_unused(rule: Rule, topic: Topic, written: bool, settings: Settings) -> None:
-    compacted = is_compacted(settings.values)
+    compacted = is_compacted(settings.values) and not is_compacted(rule.config)
     if cause := obstacle(rule, partitions=topic.partitions, written=written, compacted=compacted):
         fault: Fault = (
             "TopicCompacted" if compacted else "TopicHasData" if written else "PartitionCountMismatch"

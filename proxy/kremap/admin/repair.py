@@ -22,6 +22,7 @@ from kremap.log.saved import Snapshots
 from kremap.log.scope import Scope
 from kremap.log.snapshot import encode_snapshot
 from kremap.mapping import PhysicalPartition, VirtualOffset, VirtualPartition
+from kremap.storage.entries import raise_ends
 from kremap.storage.recovery import most_offsets_taken
 from kremap.storage.scan import Scanner
 from kremap.upstream import requests
@@ -69,7 +70,7 @@ async def plan_repair(backend: Backend, name: str, progress: Callable[[int, int]
             steps.append(step)
         ledgers += [partition.ledger] if partition.ledger else []
         progress(index + 1, registration.physical_partitions)
-    if known is None and registration.layout == "pool":
+    if known is None and registration.is_pool:
         lost = await find_lost(backend.store, registration, ledgers)
         if copied := await _with_unregistered_copies(backend, lost.homes):
             return [Step(f"first repair {each}, which may have been migrated out", None) for each in copied]
@@ -137,6 +138,7 @@ async def _register(backend: Backend, registration: Registration, ledgers: list[
     snapshots = [
         record
         for each in ledgers
+        if not each.gap_at  # a replica must meet that itself, and raise the lanes' ends
         for record in state.snapshot_records((topic_id, each.scope.partition), encode_snapshot(each))
     ]
     await backend.store.register(registration, *snapshots)
@@ -196,6 +198,8 @@ class _Partition:
 
     async def _skip(self) -> None:
         """The records that are left keep their offsets."""
+        if self._scope.is_keyed:
+            return await self._move_origins()
         try:
             left = await self._count(Snapshots())
         except Halt:
@@ -208,9 +212,27 @@ class _Partition:
         ]
         return await self._write_and_save([(key, None) for key in keys])
 
+    async def _move_origins(self) -> None:
+        store, scope, cluster = self._backend.store, self._scope, self._backend.cluster
+        counted_to = self._snapshots.last_counted(scope).position + _TRUNCATION_MARGIN
+        for home in store.state.directory.tenants(self._place.topic_id):
+            if home.is_serving:
+                its = home.remapper().lanes(scope.partition)
+                await pools.move_origins(
+                    store, home, {index: counted_to + home.origins[index].shift for index in its}
+                )
+        origins = store.state.directory.origins.get(self._place.topic_id, {})
+        await raise_ends(
+            cluster, self._place, {lane: its for lane, its in origins.items() if lane in scope.lanes}
+        )
+        await self._save_anew()
+
     async def _write_and_save(self, entries: list[tuple[bytes, bytes | None]]) -> None:
-        """The new snapshot is what tells running replicas to try again."""
         batch = build_gzipped_batch([NewRecord(wall_ms(), key, value) for key, value in entries])
         await requests.write(self._backend.cluster, self._place, [batch])
+        await self._save_anew()
+
+    async def _save_anew(self) -> None:
+        """The new snapshot is what tells running replicas to try again."""
         store, snapshot = self._backend.store, encode_snapshot(await self._count(Snapshots()))
         await store.write(store.state.snapshot_records(self._place[1:], snapshot, voids_later=True))

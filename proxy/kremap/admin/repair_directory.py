@@ -11,6 +11,7 @@ from kremap.log import entry, roster
 from kremap.log.directory import Listing, lanes_of
 from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
+from kremap.log.run_format import key_of_entry
 from kremap.mapping import VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import TopicPartition
@@ -126,6 +127,6 @@ def _later(one: roster.Listed, other: roster.Listed) -> roster.Listed:
 
 def _listed_in(batch: memoryview, header: batches.Header) -> Iterator[tuple[str, roster.Listed]]:
     for _, _, encoded, value, _ in batches.read_records(batch, header) if header.producer_id < 0 else ():
-        key = entry.decode_key(encoded) if encoded and entry.is_entry(encoded) else None
+        key = key_of_entry(encoded)
         if key and key.kind == entry.Kind.ROSTER:
             yield from roster.decode_roster(value).items()

@@ -6,8 +6,9 @@ from kremap.backend import Backend
 from kremap.config.rules import is_hidden
 from kremap.control.survey import survey
 from kremap.log import entry
-from kremap.log.directory import LANES_PER_PARTITION
+from kremap.log.directory import lanes_per_partition, pool_fields
 from kremap.log.registration import Registration
+from kremap.log.run_format import key_of_entry
 from kremap.mapping import MIN_OFFSET_RANGE, PartitionRemapper
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
@@ -39,8 +40,11 @@ async def recover_mapping(backend: Backend, name: str, topic: Message) -> Regist
     rule = backend.config.mapping.rule_for(name)
     declared = rule.remapper() if rule else None
     if is_hidden(topic.name):
-        lanes = PartitionRemapper(len(places) * LANES_PER_PARTITION, len(places), MIN_OFFSET_RANGE)
-        return found[0] if found else Registration.of(topic.topic_id, topic.name, lanes, layout="pool")
+        settings = await requests.settings(cluster, topic.name)
+        lanes = PartitionRemapper(len(places) * lanes_per_partition(settings), len(places), MIN_OFFSET_RANGE)
+        return (
+            found[0] if found else Registration.of(topic.topic_id, topic.name, lanes, **pool_fields(settings))
+        )
     if not found:
         if declared is None or declared.physical_partitions != len(places):
             message = (
@@ -82,7 +86,7 @@ async def _last_waypoint(
 
 def _waypoint_in(batch: memoryview, header: batches.Header, place: TopicPartition) -> Registration | None:
     for _, _, key, value, _ in batches.read_records(batch, header):
-        decoded = entry.decode_key(key) if key and entry.is_entry(key) else None
+        decoded = key_of_entry(key)
         waypoint = entry.decode_waypoint(value) if decoded and decoded.kind in _WITH_MAPPING else None
         if waypoint and waypoint.is_for(place.topic_id, place.partition):
             return waypoint.registration

@@ -22,7 +22,6 @@ from kremap.control.acls import TopicAcls
 from kremap.control.blockers import Blocker, Blockers, held_open
 from kremap.control.homes import pool_name
 from kremap.control.placement import Placement, Stored, as_registered, place
-from kremap.log.directory import LANES_PER_PARTITION
 from kremap.log.state import State
 from kremap.upstream.requests import grouped
 from kremap.upstream.tasks import now
@@ -60,7 +59,11 @@ class _Status:
         topics = await self._describe()
         placements = _placements(topics, state)
         by_home = {each.home.name: each for each in placements if each.home}
-        pools = [topics.stored[each.name] for each in state.pools if each.name in topics.stored]
+        pools = [
+            topics.stored[each.name]
+            for each in state.pools
+            if each.name in topics.stored and topics.stored[each.name].id == each.topic_id
+        ]
         homes = topics.leaders_of([*pools, *(each.home for each in placements if each.home)])
         transactions, sources = Blockers(cluster, _MOST_BLOCKERS), audit.Audit(cluster)
 
@@ -238,7 +241,8 @@ def _pool(pool: Stored, state: State) -> Report:
         "topics": len(state.directory.tenants(pool.id)),
         "partitions_seen": state.directory.live_lanes[pool.id],
         "partitions_billed": pool.partitions,
-        "capacity": pool.partitions * LANES_PER_PARTITION,
+        "capacity": state.registrations[pool.id].virtual_partitions,
+        "cleanup_policy": state.registrations[pool.id].policy,
     }
 
 

@@ -56,7 +56,8 @@ def status(proxies: list[Network], seconds: int, config_file: str | None, as_jso
     if report["pools"]:
         click.echo()
         print_table(
-            ["pool", "topics", "seen", "billed", "capacity"], ([*each.values()] for each in report["pools"])
+            ["pool", "topics", "seen", "billed", "capacity", "policy"],
+            ([*each.values()] for each in report["pools"]),
         )
     click.echo(f"\n{_total(report['total'])}")
     _section("Blocked readers", list(map(_blocked, report["blocked"])), "none")

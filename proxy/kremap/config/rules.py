@@ -9,6 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from kremap.config.patterns import Pattern, TooSlow
+from kremap.config.policies import COMPACT, COMPACT_AND_DELETE, DELETE, POLICY, is_compacted, policy_of
+from kremap.config.streams import is_repartition
 from kremap.config.values import COMMA_SEPARATED, BadKey, Positive, Section, one_of
 from kremap.mapping import DEFAULT_OFFSET_RANGE, MIN_OFFSET_RANGE, PartitionRemapper, Strategy
 
@@ -17,6 +19,8 @@ OFFSETS_TOPIC = "_kremap_offsets"
 OWN_TOPICS = (STATE_TOPIC, OFFSETS_TOPIC)
 POOL_PREFIX = "_kremap_pool."
 FENCE_TOPIC = "_kremap_fence"  # empty, and with no configs of its own
+
+_NUMBERS_OF_A_POOL = ("retention.ms", "delete.retention.ms", "min.compaction.lag.ms", "max.message.bytes")
 
 Validation = Literal["full", "headers"]
 _Kind = Literal["name", "pattern", "default"]
@@ -34,6 +38,11 @@ def is_topic_name(text: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text) is not None and text not in (".", "..")
 
 
+def as_kafka_compares(name: str) -> str:
+    """No two topics may be the same in this."""
+    return name.replace(".", "_")
+
+
 def is_internal(topic: str) -> bool:
     """Kafka's own topics and kremap's, which no rule remaps."""
     return topic.startswith("__") or topic in OWN_TOPICS or is_hidden(topic)
@@ -42,10 +51,6 @@ def is_internal(topic: str) -> bool:
 def is_hidden(topic: str) -> bool:
     """A pool, or the topic that goes with pools. No client sees these."""
     return topic.startswith(POOL_PREFIX) or topic == FENCE_TOPIC
-
-
-def is_compacted(settings: dict[str, str]) -> bool:
-    return "compact" in settings.get("cleanup.policy", "").lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +116,11 @@ class PoolConfig(Section):
 
     @model_validator(mode="after")
     def _keeps_what_tenants_write(self) -> Self:
-        if is_compacted(self.config):
-            raise BadKey("config", "cleanup.policy", cause="a pool can't be compacted")
+        if policy_of(self.config) not in (DELETE, COMPACT, COMPACT_AND_DELETE):
+            raise BadKey("config", POLICY, cause="must be delete, compact or both")
+        for key, value in self.config.items():
+            if key in _NUMBERS_OF_A_POOL and not re.fullmatch(r"\s*(-1|[0-9]{1,19})\s*", value):
+                raise BadKey("config", key, cause=f"must be a whole number, not {value!r}")
         if self.config.get("message.timestamp.type", "CreateTime") != "CreateTime":
             raise BadKey("config", "message.timestamp.type", cause="set it on a topic, and not on its pool")
         if self.config.get("retention.bytes", "-1") != "-1":
@@ -167,19 +175,20 @@ class MappingConfig(_Counts):
     def named_rules(self) -> list[Rule]:
         return [rule for rule in self.rules.values() if rule.kind == "name"]
 
-    def rule_for(self, topic: str) -> Rule | None:
-        """An exact name wins, then the first pattern that matches the whole name, then the default."""
+    def rule_for(self, topic: str, *, can_purge: bool = False) -> Rule | None:
+        """An exact name wins, then the first pattern that matches the whole name, then the default.
+
+        A repartition topic gets one of its own by those two only if the proxy `can_purge` it.
+        """
         if is_internal(topic):
             return None
         if not is_topic_name(topic):  # the broker will refuse it, so no pattern is tried on it
             return self.default_rule
         if topic in self.rules:
             return self.rules[topic]
-        # Kafka Streams keeps these for ever and trims them by DeleteRecords, which a remapped topic refuses.
-        if topic.endswith("-repartition"):
-            return None
         key = _first_match(self._patterns, topic)
-        return self.default_rule if key is None else self.rules[key]
+        rule = self.default_rule if key is None else self.rules[key]
+        return rule if can_purge or not is_repartition(topic) or (rule and rule.pools) else None
 
     def excess(self, virtual_partitions: int) -> str | None:
         """Why no topic may have so many virtual partitions, if that is so."""
@@ -243,8 +252,10 @@ class MappingConfig(_Counts):
         rule.remapper(asked=ratio)  # raises if the counts or the addresses don't fit their integers
         if not rule.passes_through and kind == "name" and is_internal(key):
             raise ValueError("an internal topic can't be remapped")
-        if not rule.passes_through and is_compacted(rule.config):
-            raise ValueError("a compacted topic can't be remapped; drop cleanup.policy, or make the rule 1:1")
+        if not (rule.passes_through or pools) and is_compacted(rule.config):
+            raise ValueError(
+                "a compacted topic can't be remapped but in a pool; give the rule pools, or make it 1:1"
+            )
         return rule
 
 

@@ -47,6 +47,7 @@ class Catalog:
         self.rules = rules = rules if serves else MappingConfig()
         self.refusals: dict[str, str] = {}  # why, by name
         self.contact = Contact(store)
+        self.changes = 0  # rises whenever a route may have been retired, or a migration may have begun
         self._serves = serves
         self._store = store
         self._storage = storage
@@ -56,6 +57,7 @@ class Catalog:
         self._switches = 0  # how often a migration has changed which topic a name stands for
         self._reserved = {rule.physical_topic: rule.key for rule in rules.named_rules if rule.physical_topic}
         self._tenants = Tenants(rules, store, self.open_pool)
+        self.pooled_route = self._tenants.current
         self._store.on_mappings += [self._mapping_changed, self._tenants.note_change]
 
     @property
@@ -324,7 +326,7 @@ class Catalog:
                     name, topic.topic_id, has_rule=bool(rule and not (rule.passes_through or rule.pools))
                 )
             )
-        remapped = (Pool if registration.layout == "pool" else Remapped)(
+        remapped = (Pool if registration.is_pool else Remapped)(
             registration, rule, self._storage.open(registration), self._store, mends=self._serves
         )
         self._keep(remapped)
@@ -344,11 +346,13 @@ class Catalog:
 
     def _retire(self, topic_id: UUID) -> None:
         """For a topic that is no longer served. A migration may write to it, so its ledgers go too."""
+        self.changes += 1
         if route := self._routes.pop(topic_id, None):
             route.retire()
         self._storage.close(topic_id)
 
     def _mapping_changed(self, topic_id: UUID) -> None:
+        self.changes += 1
         registration, route = self._store.state.registrations.get(topic_id), self._routes.get(topic_id)
         namesakes = [
             each for each in self._routes.values() if registration and each.name == registration.name

@@ -4,7 +4,7 @@ from dataclasses import replace
 from time import time
 
 from kremap.config import Rule
-from kremap.config.rules import is_compacted
+from kremap.config.policies import is_compacted
 from kremap.control.registry import StateStore
 from kremap.control.survey import survey
 from kremap.log.registration import Registration, obstacle

@@ -1,27 +1,34 @@
-"""The chores of pools. Every replica does them, and each may be repeated or cut short."""
+"""The chores of pools, and of hidden records. Any replica may repeat one, or cut it short."""
 
 import random
 from collections.abc import Mapping
+from functools import partial
 from math import inf
 
+from kremap.config.policies import COMPACT
 from kremap.control import pools
 from kremap.control.catalog import Catalog
 from kremap.control.registry import StateStore
-from kremap.control.routes import Pool
+from kremap.control.routes import Pool, Remapped
 from kremap.log import roster
 from kremap.log.bounds import Bounded, bounds_entry
 from kremap.log.directory import lanes_of
 from kremap.log.entry import Counters
+from kremap.log.keyed_configs import RETENTION_MS
+from kremap.log.levels import POOL_LEVEL
 from kremap.log.safeguards import RETENTION_BYTES
 from kremap.log.state import Roster, roster_record
-from kremap.log.tenant_configs import RETENTION_MS, limit_of
+from kremap.log.tenant_configs import limit_of
 from kremap.mapping import VirtualPartition
+from kremap.storage.entries import write_entries
 from kremap.storage.lanes import LaneLog
 from kremap.telemetry.logs import log as logger
 from kremap.upstream import requests
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, wall_ms
+from kremap.wire.api import Api
 
 KEEP_SECONDS = 5
+RECLAIM_SECONDS = 30
 
 _ROSTER_MS = 20_000  # after the last, at the earliest
 _WHOLE_ROSTER_MS = 3_600_000
@@ -64,22 +71,53 @@ class Keeper:
         ):
             return
         written = Roster(directory.changes, now_ms, now_ms if is_whole else last.whole_ms)
-        listed = {name: (directory.revision(name), each) for name, each in directory.listings.items()}
         for pool in open_pools:
-            its = {
-                name: (revision, each)
-                for name, (revision, each) in listed.items()
-                if each.time_ms > last.time_ms - _SKEW_MS
-                or (is_whole and any(home.pool_id == pool.id for home in each.homes))
-            }
-            for entry in roster.roster_entries(its, now_ms):
-                await pools.write_entry(self._store.cluster, pool.logs[roster.PARTITION].place, entry)
+            await self._write_roster(pool, is_whole=is_whole or pool.registration.is_keyed)
         await self._store.write([roster_record(written)])
+
+    async def _write_roster(self, pool: Pool, *, is_whole: bool) -> None:
+        state, log = self._store.state, pool.logs[roster.PARTITION]
+        listed = {
+            name: (state.directory.revision(name), each)
+            for name, each in state.directory.listings.items()
+            if each.time_ms > state.roster.time_ms - _SKEW_MS
+            or (is_whole and any(home.pool_id == pool.id for home in each.homes))
+        }
+        for entry in roster.roster_entries(listed, wall_ms(), replaces=pool.registration.is_keyed):
+            log.use()  # an entry that nobody counts would later have to be read from cold storage
+            await write_entries(self._store.cluster, log.place, entry)
+
+    async def reclaim_space(self) -> None:
+        """Also in topics of their own. A waypoint would look to a migration like a write past the proxy."""
+        if self._store.state.levels.active < POOL_LEVEL:
+            return
+        for topic in (each for each in self._catalog.remapped if not each.migration):
+            is_kept = topic.registration.is_keyed or limit_of(topic.settings, RETENTION_MS) == inf
+            for log in (each for each in topic.logs if each.space.has_work(looks_back=is_kept)):
+                try:
+                    await log.reach(
+                        await requests.offset(self._store.cluster, log.place, requests.LATEST),
+                        now() + _PATIENCE_SECONDS,
+                    )
+                    await log.space.reclaim(
+                        None if topic.policy == COMPACT else partial(self._cut, topic, log)
+                    )
+                except CLUSTER_FAULTS as error:
+                    logger.warning(
+                        "can't give the space of hidden records back", topic=topic.name, cause=str(error)
+                    )
+
+    async def _cut(self, topic: Remapped, log: LaneLog, position: int) -> None:
+        cluster = self._store.cluster
+        if Api.DELETE_RECORDS in (await cluster.any_connection()).versions:
+            if isinstance(topic, Pool) and log.place.partition == roster.PARTITION:
+                await self._write_roster(topic, is_whole=True)
+            await requests.delete_records(cluster, {log.place: position})
 
     async def raise_floors(self) -> None:
         """Hides what topics with a shorter retention than their pool's no longer keep."""
         weighs, self._sweeps = self._sweeps % _SWEEPS_PER_WEIGHING == 0, self._sweeps + 1
-        for pool in await self._pools():
+        for pool in [each for each in await self._pools() if each.policy != COMPACT]:
             await self._store.barrier()
             ages, sizes = (
                 self._limits(pool, RETENTION_MS),
@@ -128,4 +166,4 @@ class Keeper:
         if risen := {
             lane: at for lane, at in floors.items() if lane in ends and at > log.bounds(lane).earliest
         }:
-            await pools.write_entry(cluster, place, bounds_entry(Bounded(risen), place.partition, now_ms))
+            await write_entries(cluster, place, bounds_entry(Bounded(risen), place.partition, now_ms))

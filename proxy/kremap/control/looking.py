@@ -38,8 +38,8 @@ def places_of(topic: Stored) -> list[TopicPartition]:
     return [TopicPartition(topic.name, topic.id, index) for index in range(topic.partitions)]
 
 
-async def ask(via: Connection, api: Api, request: Message) -> Message:
-    version = via.best_version(api)
+async def ask(via: Connection, api: Api, request: Message, version: int | None = None) -> Message:
+    version = via.best_version(api) if version is None else version
     body = await coder.run(messages.encode_request, api, version, request)
     return await coder.run(
         messages.decode_response, api, version, bytes(await via.send(api, version, [body]))

@@ -2,138 +2,36 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 from uuid import UUID, uuid4
 
-from kremap.config.rules import FENCE_TOPIC
+from kremap.control.choosing import Chooser, NoPool, Wanted
 from kremap.control.homes import home_name, pool_name
 from kremap.control.registry import StateStore
 from kremap.log.bounds import Bounded, bounds_entry
-from kremap.log.directory import CLAIM_MS, LANES_PER_PARTITION, Listing, lanes_of
+from kremap.log.directory import CLAIM_MS, Listing, lanes_of
 from kremap.log.extents import Extent
-from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
-from kremap.log.levels import POOL_LEVEL
-from kremap.log.registration import Registration
-from kremap.log.tenant_configs import Offer, misfit
-from kremap.mapping import MAX_PARTITIONS, VirtualPartition
+from kremap.log.registration import Origin, Registration
+from kremap.log.tenant_configs import misfit
+from kremap.mapping import VirtualPartition
+from kremap.storage.entries import write_entries
 from kremap.upstream import requests
-from kremap.upstream.cluster import Cluster, TopicGone, TopicPartition, topic_fault
+from kremap.upstream.cluster import TopicGone, TopicPartition
 from kremap.upstream.tasks import now, wall_ms
-from kremap.wire.batch import NewRecord, build_gzipped_batch
-from kremap.wire.errors import ErrorCode, KafkaError, error_name
+from kremap.wire.errors import ErrorCode, KafkaError
 
 MOST_EXTENTS = 1000  # each growth adds one
 
 
-class NoPool(KafkaError):
-    """Nothing was changed, and trying again won't help."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(ErrorCode.policy_violation, f"kremap: {cause}")
-
-
-class Wanted(NamedTuple):
-    """A topic that is to be made."""
-
-    name: str
-    partitions: int
-    configs: Mapping[str, str]
-    replicas: int = -1
-
-
-class Chooser:
-    """Finds pools for the topics of one request, and counts the lanes that it has given away."""
-
-    def __init__(self, store: StateStore) -> None:
-        self._store = store
-        self._offers: dict[UUID | None, Offer] = {}
-        self._defaults: dict[str, str] | None = None
-        self._valid: set[frozenset[tuple[str, str]]] = set()
-        self.taken: dict[UUID, int] = {}
-
-    async def choose(self, pools: Sequence[str], topic: Wanted) -> Registration:
-        """The first of these pools that fits. Raises `NoPool`."""
-        state, causes = self._store.state, []
-        if state.levels.active < POOL_LEVEL:
-            raise NoPool(f"pools need the format level {POOL_LEVEL}; run `kremap upgrade`")
-        known = {name: pool for name in pools if (pool := state.pool(name))}
-        if missing := [name for name in pools if name not in known]:  # it may hold a topic of this name
-            raise NoPool(f"the pool {missing[0]} isn't registered; run `kremap provision`")
-        for name, pool in known.items():
-            if not (cause := await self.misfit(pool, topic) or self.lack_of_room(pool, topic.partitions)):
-                self.taken[pool.topic_id] = self.taken.get(pool.topic_id, 0) + topic.partitions
-                return pool
-            causes.append(f"{name}: {cause}")
-        raise NoPool(
-            f"{topic.name} fits no pool ({'; '.join(causes)}); change its configs, add a pool to its rule, "
-            "or give it a rule without pools"
-        )
-
-    async def misfit(self, pool: Registration, topic: Wanted) -> str | None:
-        return misfit(await self.offer(pool), topic.configs, await self.defaults(), topic.replicas)
-
-    async def require_valid(self, pool: Registration, configs: Mapping[str, str]) -> None:
-        """For configs that no client's dry run has checked. The broker rehearses them on the pool."""
-        if configs and (key := frozenset(configs.items())) not in self._valid:
-            result = await requests.alter_configs(
-                self._store.cluster, pool.log_topic, configs, validate_only=True
-            )
-            if result.error_code:
-                cause = result.error_message or error_name(result.error_code)
-                raise KafkaError(ErrorCode.invalid_config, f"Kafka refuses its configs: {cause}")
-            self._valid.add(key)
-
-    def lack_of_room(self, pool: Registration, lanes: int) -> str | None:
-        directory, most = self._store.state.directory, LANES_PER_PARTITION * pool.physical_partitions
-        taken = self.taken.get(pool.topic_id, 0)
-        if directory.next_lane(pool.topic_id) + taken + lanes > MAX_PARTITIONS:
-            return "it has used up its lanes' numbers"
-        free = max(most - directory.live_lanes[pool.topic_id] - taken, 0)
-        return f"it is too full for {lanes} partitions: {free} of {most} are free" if lanes > free else None
-
-    async def offer(self, pool: Registration) -> Offer:
-        if pool.topic_id not in self._offers:
-            cluster, name = self._store.cluster, pool.physical_topic
-            topic = (await cluster.describe([name]))[name]
-            if fault := topic_fault(topic, pool.topic_id):
-                raise _unusable(name, fault)
-            settings = await _settings(cluster, name)
-            on_broker = int(settings.get(MAX_MESSAGE_BYTES, KAFKA_DEFAULT))
-            limit = self._store.state.size_limit(pool.topic_id, on_broker).for_clients
-            replicas = min(len(row.replica_nodes) for row in topic.partitions)
-            self._offers[pool.topic_id] = Offer(settings | {MAX_MESSAGE_BYTES: str(limit)}, replicas)
-        return self._offers[pool.topic_id]
-
-    async def defaults(self) -> dict[str, str]:
-        """The broker's, which are all that the fence topic has."""
-        if self._defaults is None:
-            self._defaults = await _settings(self._store.cluster, FENCE_TOPIC)
-        return self._defaults
-
-
-async def _settings(cluster: Cluster, name: str) -> dict[str, str]:
-    if (await cluster.describe([name]))[name].error_code == ErrorCode.unknown_topic_or_partition:
-        raise _unusable(name, TopicGone(name))
-    try:
-        return await requests.settings(cluster, name)
-    except KafkaError as error:
-        raise _unusable(name, error) from None
-
-
-def _unusable(name: str, fault: KafkaError) -> KafkaError:
-    if fault.code == ErrorCode.topic_authorization_failed:
-        return NoPool(f"the proxy's principal lacks a right to {name}; `kremap doctor` names it")
-    return NoPool(f"{name} doesn't exist; run `kremap provision`") if isinstance(fault, TopicGone) else fault
-
-
-async def allocate(store: StateStore, pool_id: UUID, count: int) -> int:
-    """The first of so many lanes that nobody else has, or has ever had. A crash only wastes them."""
+async def allocate(store: StateStore, pool_id: UUID, stop: Callable[[int], int]) -> int:
+    """Takes the lanes from the one that it returns to `stop` of that. A crash only wastes them."""
     deadline = now() + store.cluster.config.request_timeout_ms / 1000
     async with store.allocating:
         while now() < deadline:
             directory = store.state.directory
             first = directory.next_lane(pool_id)
-            if all(await store.swap([directory.lane_records(pool_id, first + count)])):
+            if all(await store.swap([directory.lane_records(pool_id, stop(first))])):
                 return first
     raise KafkaError(ErrorCode.request_timed_out, "other replicas kept taking the pool's next lanes")
 
@@ -144,8 +42,11 @@ async def new_homes(
     """For topics and their pools, with lanes of their own. They are not listed yet."""
     homes = {}
     for pool, topics in requests.grouped((pool, topic) for topic, pool in placed).items():
-        first = await allocate(store, pool.topic_id, sum(each.partitions for each in topics))
+        step = pool.physical_partitions if pool.is_keyed else 1
+        first = await allocate(store, pool.topic_id, partial(_after_all, topics, step))
+        ends = await _ends_of(store, pool)
         for topic in topics:
+            first = _aligned(first, topic, step)
             homes[topic.name] = Registration(
                 topic_id=_new_id(),
                 name=topic.name,
@@ -156,10 +57,52 @@ async def new_homes(
                 pool_id=pool.topic_id,
                 extents=((first, topic.partitions),),
                 configs=tuple(sorted(topic.configs.items())),
+                origins=_origins(ends, first, topic.partitions),
                 **more,
             )
             first += topic.partitions
     return homes
+
+
+def _aligned(first: int, topic: Wanted, step: int) -> int:
+    """Partitions of one number then share a physical one, and one scan restores all stores of a task."""
+    return first + -first % step if topic.partitions >= step else first
+
+
+def _after_all(topics: Iterable[Wanted], step: int, first: int) -> int:
+    for topic in topics:
+        first = _aligned(first, topic, step) + topic.partitions
+    return first
+
+
+async def _ends_of(store: StateStore, pool: Registration) -> list[int]:
+    """Of a compacted pool's partitions. Any other has no use for them."""
+    indexes = range(pool.physical_partitions if pool.is_keyed else 0)
+    places = [TopicPartition(pool.log_topic, pool.log_id, index) for index in indexes]
+    ends = await requests.offsets(store.cluster, places, requests.LATEST)
+    return [ends[place] for place in places]
+
+
+def _origins(ends: list[int], first: int, count: int) -> tuple[Origin, ...]:
+    positions = (ends[lane % len(ends)] for lane in range(first, first + count) if ends)
+    return tuple(Origin(each, each, 0) for each in positions)
+
+
+async def move_origins(store: StateStore, home: Registration, bases: Mapping[int, int]) -> None:
+    """From now on, these partitions of a compacted topic count from there. Nobody may be writing to them."""
+    ends = await _ends_of(store, _pool_of(store, home))
+
+    def moved(held: Registration) -> Registration:
+        if held.revision != home.revision:
+            raise KafkaError(ErrorCode.request_timed_out, f"the phase of {home.name} has changed meanwhile")
+        origins = list(held.origins)
+        for index, lane in enumerate(lanes_of(held)):
+            if index in bases:
+                end = ends[lane % len(ends)]
+                origins[index] = Origin(min(origins[index].first, end), end, bases[index])
+        return replace(held, origins=tuple(origins))
+
+    await change(store, home, moved)
 
 
 def _new_id() -> UUID:
@@ -241,14 +184,17 @@ async def grow(store: StateStore, home: Registration, count: int, *, validate_on
     if cause := f"the topic has grown {MOST_EXTENTS} times" if len(home.extents) >= MOST_EXTENTS else cause:
         raise NoPool(f"{home.name} can't grow in the pool {pool_name(pool)}: {cause}; migrate it to another")
     if not validate_only:
-        first = await allocate(store, pool.topic_id, most)
-        await change(
-            store,
-            home,
-            lambda held: replace(
-                held, virtual_partitions=count, extents=_joined(held.extents, (first, missing(held)))
-            ),
-        )
+        first = await allocate(store, pool.topic_id, lambda lane: lane + most)
+        ends = await _ends_of(store, pool)
+
+        def grown(held: Registration) -> Registration:
+            extents, origins = (
+                _joined(held.extents, (first, missing(held))),
+                _origins(ends, first, missing(held)),
+            )
+            return replace(held, virtual_partitions=count, extents=extents, origins=held.origins + origins)
+
+        await change(store, home, grown)
 
 
 def _joined(extents: tuple[Extent, ...], more: Extent) -> tuple[Extent, ...]:
@@ -283,7 +229,7 @@ async def finish_deletions(store: StateStore, names: Iterable[str]) -> None:
     for place, lanes in by_place.items():
         try:
             if place.topic not in gone:
-                await write_entry(
+                await write_entries(
                     store.cluster, place, bounds_entry(Bounded({}, lanes), place.partition, wall_ms())
                 )
         except TopicGone:
@@ -296,12 +242,6 @@ async def finish_deletions(store: StateStore, names: Iterable[str]) -> None:
 
     if closing:
         await store.relist({home.name for home in closing}, tidied)
-
-
-async def write_entry(cluster: Cluster, place: TopicPartition, entry: NewRecord) -> int:
-    """As the proxy, and with no producer id: it may safely land twice. Returns its offset."""
-    batch = [build_gzipped_batch([entry])]
-    return await requests.retrying(cluster, [place], lambda: requests.write(cluster, place, batch))
 
 
 async def claim(store: StateStore, names: Collection[str]) -> set[str]:

@@ -9,11 +9,13 @@ from typing import NamedTuple
 from uuid import UUID
 
 from kremap.config import Rule
-from kremap.config.rules import FENCE_TOPIC, is_compacted
+from kremap.config.policies import is_compacted
+from kremap.config.rules import FENCE_TOPIC
 from kremap.control.registry import StateStore
 from kremap.control.size_limits import read_limit
 from kremap.log.extents import Extents
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES, SizeLimit
+from kremap.log.keyed_configs import cache_seconds
 from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Registration
 from kremap.log.safeguards import LATEST_AHEAD, UNCLEAN_ELECTION
 from kremap.log.tenant_configs import EITHER_WAY
@@ -122,6 +124,7 @@ class Remapped(_Movable):
         self.registration = registration
         self.remapper = registration.remapper()
         self.lanes: Sequence[int] = range(MAX_PARTITIONS)  # the log's number for each partition
+        self.shifts: Sequence[int] = ()  # for each partition of a compacted topic
         self.settings: dict[str, str] = {}
         self.physical_max_bytes = KAFKA_DEFAULT
         self.homes: dict[int, LaneLog] = {}  # of the lanes that were asked for; none moves when V grows
@@ -138,6 +141,10 @@ class Remapped(_Movable):
     @property
     def is_current(self) -> bool:
         return self.physical.is_open and not self._is_retired
+
+    @property
+    def policy(self) -> str:
+        return self.registration.policy
 
     def retire(self) -> None:
         """Connections look the name up again."""
@@ -191,8 +198,9 @@ class Remapped(_Movable):
                 raise
             log.warning("can't read a topic's configs; assuming Kafka's defaults", topic=self.name)
         self._settings_read_at, self._settings_expire_at = now(), now() + _SETTINGS_SECONDS
-        if is_compacted(self.settings):
-            log.error("a remapped topic is compacted; set cleanup.policy=delete", topic=self.name)
+        if self.settings and is_compacted(self.settings) != self.registration.is_keyed:
+            cause = "has lost its compaction" if self.registration.is_keyed else "is compacted"
+            log.error(f"a remapped topic {cause}; set cleanup.policy={self.policy}", topic=self.name)
         if self.settings.get(UNCLEAN_ELECTION) == "true":
             log.warning("unclean leader election can make kremap refuse a partition", topic=self.name)
 
@@ -225,6 +233,8 @@ class Pool(Remapped):
         except KafkaError as error:
             log.error("can't read the broker's defaults for topics; see `kremap doctor`", cause=str(error))
         await super().read_settings()
+        for each in self.logs if self.registration.is_keyed else ():
+            each.cache_seconds = cache_seconds(self.settings)
 
 
 class Pooled(Remapped):
@@ -240,10 +250,14 @@ class Pooled(Remapped):
     def is_current(self) -> bool:
         return not self._is_retired and self.pool.is_current
 
+    @property
+    def policy(self) -> str:
+        return self.pool.policy
+
     def update(self, registration: Registration) -> None:
         self.registration = registration
         self.remapper = self.extents = Extents(registration.extents, registration.physical_partitions)
-        self.lanes = self.extents.in_pool
+        self.lanes, self.shifts = self.extents.in_pool, [each.shift for each in registration.origins]
         self._take_settings()
 
     def settings_are_stale(self, largest_batch: int) -> bool:
@@ -257,6 +271,7 @@ class Pooled(Remapped):
 
     def limits(self, produce_version: int) -> Limits:
         limits, now_ms = super().limits(produce_version), wall_ms()
+        limits.is_compacted = bool(self.shifts)
         if limits.log_append_time:
             limits.append_time = now_ms
         else:

@@ -51,6 +51,11 @@ class Tenants:
                 found[home.name] = self._found(home, pool, rows[home.log_topic], probe)
         return found
 
+    def current(self, key: str | UUID) -> Pooled | None:
+        """The route that some look-up has made, if it still holds. No client's right is judged."""
+        route = self._by_name.get(key) if isinstance(key, str) else self._by_id.get(key)
+        return route if route and route.is_current and not route.migration else None
+
     def note_change(self, topic_id: UUID) -> None:
         """Of any registration."""
         state = self._store.state

@@ -41,7 +41,8 @@ class FetchPass:
         self._cluster = cluster
         self._cache = cache
 
-    async def run(self, upstream: Connection, rights: Rights) -> None:
+    async def run(self, upstream: Connection, rights: Rights | None) -> None:
+        """Without `rights`, the caller checks them for the lanes that were answered."""
         lanes, result = await self._admit(upstream, rights), self.result
         result.client_id = upstream.client_id
         if self._client_chooses_order():
@@ -99,15 +100,15 @@ class FetchPass:
         room = min(self.result.enough_bytes - self.result.size, self._cache.response_bytes)
         return min(max(room // log.load_bytes(len(cursors)), 0) + 1, _LOADS_AT_ONCE)
 
-    async def _admit(self, upstream: Connection, rights: Rights) -> Lanes:
+    async def _admit(self, upstream: Connection, rights: Rights | None) -> Lanes:
         """Answers the lanes that this client can't read here and now, and returns the others."""
         session = self._session
-        unproven = [
+        names = [
             route.stored_name
-            for route in session.routes.values()
-            if isinstance(route, Remapped) and not rights.has(Right.READ, route.stored_name)
+            for route in (session.routes.values() if rights else ())
+            if isinstance(route, Remapped)
         ]
-        refused = await rights.refusals(Right.READ, unproven) if unproven else {}
+        refused = await rights.refusals(Right.READ, names) if rights else {}
         lanes: Lanes = dict(session.dirty)
         faults: dict[LaneLog, Fault] = {}
         for cursor in session.cursors() if refused else ():

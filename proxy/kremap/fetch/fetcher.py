@@ -22,6 +22,8 @@ from kremap.wire.primitives import TopicKey
 from kremap.wire.walk import any_batch_begins_with_key
 
 _RIGHTS_AHEAD_SECONDS = 2 * STANDING_WAIT_MS / 1000
+_FEW_TOPICS = 50
+_BOUND_SECONDS_PER_TOPIC = 0.01
 _NOTHING = FetchResponse([])
 
 
@@ -46,6 +48,7 @@ class Fetcher:
         self._waiter: asyncio.Future[None] | None = None
         self._is_ending = False
         self._muted_until = 0.0
+        self._bound_until, self._changes = 0.0, 0
 
     def end(self) -> None:
         """The connection is ending, so no Fetch should wait."""
@@ -59,10 +62,38 @@ class Fetcher:
             await self._await_news(self._muted_until - now())
         deadline = now() + asked.max_wait_ms / 1000
         while True:
-            self.session.bind(await self._readable(await self._view.routes(self.session.topics)))
+            if not self._is_bound():
+                await self._bind()
             if answers := await self._gather(version, asked, deadline):
                 self._muted_until = now() + answers.throttle_ms / 1000
                 return answers
+
+    def _is_bound(self) -> bool:
+        """A session of very many topics is looked through only now and then, or when something has changed.
+
+        Each topic's route and right are still checked before any answer for it goes out.
+        """
+        session, view = self.session, self._view
+        return (
+            now() < self._bound_until
+            and view.changes == self._changes
+            and view.is_leased
+            and not session.unattached
+        )
+
+    async def _bind(self) -> None:
+        session, self._changes = self.session, self._view.changes
+        routes = await self._readable(await self._view.routes(session.topics, is_screened=True))
+        session.bind(routes)
+        is_calm = len(routes) > _FEW_TOPICS and not any(
+            isinstance(each, Refusal) or each.migration for each in routes.values()
+        )
+        self._bound_until = now() + len(routes) * _BOUND_SECONDS_PER_TOPIC if is_calm else 0
+
+    async def _may_answer(self, cursors: Iterable[SessionCursor]) -> bool:
+        routes = [self.session.routes[key] for key in {cursor.key for cursor in cursors}]
+        names = [route.stored_name for route in routes if isinstance(route, Remapped)]
+        return not await self._rights.refusals(Right.READ, names) and all(map(_is_current, routes))
 
     async def _readable(self, routes: dict[TopicKey, Route]) -> dict[TopicKey, Route]:
         """A broker checks the right to read a topic before it looks whether that, or a partition, exists."""
@@ -91,7 +122,7 @@ class Fetcher:
         while True:
             session.has_news = False
             lanes = FetchPass(session, asked, self._cluster, self._cache)
-            await lanes.run(self._upstream, self._rights)
+            await lanes.run(self._upstream, None if self._bound_until else self._rights)
             result, left_ms = lanes.result, int((deadline - now()) * 1000)
             # Kafka, too, answers at once where a partition is read from an older segment.
             has_enough = result.available >= min_bytes or result.is_full() or result.is_replay
@@ -110,7 +141,11 @@ class Fetcher:
                 await self._await_news(deadline - now())
             if is_done and _resets(result.answers.values() if result.has_errors else (), relayed):
                 await self._view.confirm(session.routes.values())
-            if self._has_moved():
+            is_unproven = (
+                is_done and self._bound_until and not await self._may_answer([*caught_up, *result.answers])
+            )
+            if is_unproven or self._has_moved():
+                self._bound_until = 0
                 for cursor in session.cursors():  # the answers so far are dropped
                     cursor.wake()
                 return None
@@ -126,9 +161,9 @@ class Fetcher:
             caught_up.update([(cursor, result.answers[cursor]) for cursor in result.caught_up])
 
     def _has_moved(self) -> bool:
-        return not all(
-            isinstance(route, Refusal) or route.is_current for route in self.session.routes.values()
-        )
+        if self._bound_until and self._view.changes == self._changes:
+            return False
+        return not all(map(_is_current, self.session.routes.values()))
 
     def _errors(self) -> dict[SessionCursor, Fetched]:
         errors = {}
@@ -231,6 +266,10 @@ class Fetcher:
     def _end_wait(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _is_current(route: Route) -> bool:
+    return isinstance(route, Refusal) or route.is_current
 
 
 def _missing_bytes(asked: FetchRequest, lanes: FetchResult) -> int:

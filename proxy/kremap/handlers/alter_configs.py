@@ -36,7 +36,7 @@ class _Change(NamedTuple):
 
 def breaks_remapping(name: str, value: str) -> str | None:
     if name == "cleanup.policy" and "compact" in value.lower():
-        return "a remapped topic can't be compacted"
+        return "a remapped topic can't be compacted, but for one in a compacted pool"
     if name == UNCLEAN_ELECTION and value.strip().lower() == "true":
         return "a remapped topic can't have unclean leader election: it would give offsets out twice"
     return None

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from uuid import UUID
 
+from kremap.access.rights import Right, Rights
 from kremap.config import Rule
-from kremap.config.rules import OWN_TOPICS, is_compacted
+from kremap.config.policies import is_compacted
+from kremap.config.rules import OWN_TOPICS
 from kremap.control import pools
 from kremap.control.homes import retired_copy
 from kremap.control.routes import Found, Refusal
@@ -19,10 +21,12 @@ from kremap.handlers.pooled_creation import (
     already_exists,
     claim_names,
     create_pooled,
+    creation_version,
     refused,
     taken_names,
 )
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
+from kremap.log.levels import POOL_LEVEL
 from kremap.log.registration import Registration
 from kremap.log.safeguards import consequences, headroom, safeguards
 from kremap.log.state import Intent, intent_record, limit_record
@@ -69,7 +73,7 @@ async def _create_by_rules(
                 raise KafkaError(
                     ErrorCode.topic_already_exists, f"the name {topic.name} is reserved by kremap"
                 )
-            if (rule := _rule_for(call.client, topic.name)) and rule.pools:
+            if (rule := await _rule_to_create(call.client, topic.name)) and rule.pools:
                 pooled.append((topic, rule))
             elif result := await _create(call, topic, rule, validate_only=validate_only):
                 results[topic.name] = result
@@ -137,6 +141,16 @@ def _rule_for(client: Client, name: str) -> Rule | None:
     return None if rule is None or rule.passes_through else rule
 
 
+async def _rule_to_create(client: Client, name: str) -> Rule | None:
+    """A repartition topic would grow for ever unless the proxy may cut its log."""
+    backend, rule = client.backend, _rule_for(client, name)
+    wider = backend.catalog.rules.rule_for(name, can_purge=True)
+    if rule or not wider or wider.passes_through or backend.store.state.levels.active < POOL_LEVEL:
+        return rule
+    own = Rights(await backend.cluster.any_connection())
+    return None if await own.refusals(Right.DELETE, [name]) else wider
+
+
 async def _broker_settings(client: Client) -> dict[str, str]:
     try:
         return await requests.broker_settings(client.backend.cluster)
@@ -170,7 +184,10 @@ async def _create(call: Call, topic: Message, rule: Rule | None, *, validate_onl
     partitions = rule.physical_partitions or (1 if topic.num_partitions != BROKER_DEFAULT else BROKER_DEFAULT)
     if topic.num_partitions < 1 and topic.num_partitions != BROKER_DEFAULT:
         partitions = topic.num_partitions  # for the broker to refuse
-    new, creator = NewTopic(stored_name, partitions, replicas, configs), Creator(client.upstream)
+    new, creator = (
+        NewTopic(stored_name, partitions, replicas, configs),
+        Creator(client.upstream, creation_version(call)),
+    )
     trial = await (creator.ask(new, validate_only=True) if validate_only else creator.rehearse(new))
     known = client.backend.store.state.named(topic.name)
     if trial.error_code == ErrorCode.topic_already_exists and (
@@ -197,7 +214,7 @@ async def _create(call: Call, topic: Message, rule: Rule | None, *, validate_onl
         limit = int(settings.get(MAX_MESSAGE_BYTES) or KAFKA_DEFAULT)
         wishes = safeguards(configs_of(trial, inherited=True), remapper.compression_ratio) | headroom(limit)
         new = new._replace(partitions=remapper.physical_partitions)
-        result = await _create_and_register(client, topic.name, remapper, new, wishes, limit)
+        result = await _create_and_register(client, creator, topic.name, remapper, new, wishes, limit)
         await pools.release(client.backend.store, (topic.name, stored_name))
     shown = {"num_partitions": remapper.virtual_partitions, "configs": getattr(trial, "configs", None)}
     return revise(result, name=topic.name, **shown)
@@ -228,11 +245,17 @@ def _mapping_for(
 
 
 async def _create_and_register(
-    client: Client, name: str, remapper: PartitionRemapper, new: NewTopic, wishes: dict[str, str], limit: int
+    client: Client,
+    creator: Creator,
+    name: str,
+    remapper: PartitionRemapper,
+    new: NewTopic,
+    wishes: dict[str, str],
+    limit: int,
 ) -> Message:
     store, stored_name, physical = client.backend.store, new.name, new.partitions
     await store.write([intent_record(stored_name, Intent(remapper.virtual_partitions, physical, wall_ms()))])
-    result, refused = await Creator(client.upstream).create(new, wishes)
+    result, refused = await creator.create(new, wishes)
     if not result.error_code:
         topic_id = getattr(result, "topic_id", None) or await _id_of(client, stored_name)
         registration = Registration.of(topic_id, name, remapper, physical_topic=stored_name)

@@ -72,6 +72,9 @@ async def _delete_pooled(call: Call, topics: dict[TopicKey, Pooled]) -> list[Mes
     client, backend = call.client, call.client.backend
     faults = await client.rights.refusals(Right.DELETE, {each.name for each in topics.values()})
     doomed = {each.name: each.registration for each in topics.values() if each.name not in faults}
+    for topic in (each for each in topics.values() if each.name in doomed):
+        for index in topic.extents.by_physical:
+            topic.logs[index].use()  # so that the closing entries are counted before they go cold
     try:
         await _require_deletion_enabled(client)
         deleted = await pools.delete(backend.store, doomed.values())

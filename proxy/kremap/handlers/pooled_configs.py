@@ -6,6 +6,7 @@ from kio.schema.errors import ErrorCode
 
 from kremap.config.rules import FENCE_TOPIC
 from kremap.control import pools
+from kremap.control.choosing import Chooser
 from kremap.control.routes import Pooled, Refusal
 from kremap.handlers.config_resources import refused
 from kremap.handlers.declare import Call
@@ -62,7 +63,7 @@ async def alter_pooled(call: Call, asked: Sequence[tuple[Message, Pooled]]) -> l
     response = await call.forward(resources=[resource for resource, _ in asked], validate_only=True)
     answers, chooser = (
         {each.resource_name: each for each in response.responses},
-        pools.Chooser(call.client.backend.store),
+        Chooser(call.client.backend.store),
     )
     results = []
     for resource, topic in asked:
@@ -77,7 +78,7 @@ async def alter_pooled(call: Call, asked: Sequence[tuple[Message, Pooled]]) -> l
     return results
 
 
-async def _alter(call: Call, resource: Message, topic: Pooled, chooser: pools.Chooser) -> None:
+async def _alter(call: Call, resource: Message, topic: Pooled, chooser: Chooser) -> None:
     defaults, is_whole = await chooser.defaults(), call.request.api is Api.ALTER_CONFIGS
     await pools.configure(
         call.client.backend.store,

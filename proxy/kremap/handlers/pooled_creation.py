@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from kio.schema.errors import ErrorCode
 
-from kremap.config.rules import Rule
+from kremap.config.rules import Rule, as_kafka_compares
 from kremap.control import pools
 from kremap.control.catalog import TOPICS_AT_ONCE
+from kremap.control.choosing import Chooser, Wanted
 from kremap.control.looking import ask
 from kremap.control.routes import Refusal
 from kremap.handlers.declare import Call
@@ -35,6 +36,17 @@ _AFTER_EXISTENCE = (
 )
 
 
+_PAST_THE_RIGHT = (ErrorCode.none, ErrorCode.policy_violation, ErrorCode.throttling_quota_exceeded)
+_LAST_THAT_ONLY_DELAYS = 5  # over the quota, later versions of CreateTopics are refused
+
+
+def creation_version(call: Call) -> int:
+    """For the requests that stand in for a client's. The broker then treats its quota as it would."""
+    best = call.client.upstream.best_version(Api.CREATE_TOPICS)
+    is_delayed = call.request.api is Api.CREATE_TOPICS and call.version <= _LAST_THAT_ONLY_DELAYS
+    return min(best, _LAST_THAT_ONLY_DELAYS) if is_delayed else best
+
+
 def refused(call: Call, name: str, error: KafkaError) -> Message:
     call.client.report(call.request, error.code, error.message, Refusal(error.code, name=name))
     return {"name": name, "error_code": error.code, "error_message": error.message}
@@ -51,8 +63,9 @@ async def claim_names(call: Call, topics: Sequence[Message], *, validate_only: b
     """
     if not (topics and call.client.backend.store.state.pools):
         return {}
-    trials = await _dry_run(call, topics)
-    results = {name: revise(trial) for name, trial in trials.items() if trial.error_code}
+    trials = await _dry_run(call, [_of_one_partition(each) for each in topics])
+    # What follows the right and the name is for the real request to find, with its own count.
+    results = {name: revise(each) for name, each in trials.items() if each.error_code not in _PAST_THE_RIGHT}
     taken = await taken_names(call, trials.keys() - results.keys(), validate_only=validate_only)
     return results | {name: refused(call, name, already_exists(name)) for name in taken}
 
@@ -83,8 +96,9 @@ class _Creation:
         self._backend = call.client.backend
         self._store = call.client.backend.store
         self._topics = {topic.name: (topic, rule) for topic, rule in topics}
-        self._chooser = pools.Chooser(self._store)
+        self._chooser = Chooser(self._store)
         self._default_count = 0
+        self._spellings: dict[str, str] = {}  # as the directory's, of this request
 
     async def carry_out(self, *, validate_only: bool) -> dict[str, Message]:
         await self._call.client.view.catch_up()
@@ -123,8 +137,15 @@ class _Creation:
             raise KafkaError(trial.error_code, trial.error_message)
         if listing.is_taken or listing.has_claim(wall_ms()) or stored != name:
             raise already_exists(name)
+        key = as_kafka_compares(name)
+        if (
+            twin := self._store.state.directory.spellings.get(key) or self._spellings.setdefault(key, name)
+        ) != name:
+            raise KafkaError(
+                ErrorCode.invalid_topic_exception, f"Topic '{name}' collides with existing topic: {twin}"
+            )
 
-    async def _place(self, trial: Message) -> tuple[pools.Wanted, Registration]:
+    async def _place(self, trial: Message) -> tuple[Wanted, Registration]:
         topic, rule = self._topics[trial.name]
         if topic.assignments:
             cause = "kremap: a pooled topic's partitions can't be assigned one by one; give it a count"
@@ -139,7 +160,7 @@ class _Creation:
             raise KafkaError(ErrorCode.invalid_partitions, f"kremap: {excess}")
         spelled = configs_of(trial)
         configs = {key: spelled.get(key, value) for key, value in _configs(topic, rule).items()}
-        wanted = pools.Wanted(topic.name, count, configs, topic.replication_factor)
+        wanted = Wanted(topic.name, count, configs, topic.replication_factor)
         return wanted, await self._chooser.choose(rule.pools, wanted)
 
     async def _brokers_count(self, trial: Message) -> int:
@@ -154,7 +175,7 @@ class _Creation:
         return self._default_count
 
     async def _result(
-        self, trial: Message, wanted: pools.Wanted, pool: Registration, home: Registration | None
+        self, trial: Message, wanted: Wanted, pool: Registration, home: Registration | None
     ) -> Message:
         result = revise(trial, topic_id=home.topic_id) if home else revise(trial)
         if getattr(trial, "topic_config_error_code", 0):
@@ -167,10 +188,14 @@ def _configs(topic: Message, rule: Rule) -> dict[str, str]:
     return rule.config | {config.name: config.value for config in topic.configs}
 
 
+def _of_one_partition(topic: Message) -> Message:
+    """A dry run is charged to the quota too. A bad count is left to be refused."""
+    return revise(topic, num_partitions=min(topic.num_partitions, 1))
+
+
 def _trial_row(topic: Message, rule: Rule) -> Message:
-    """With one partition, since a dry run is charged to the quota too. A bad count is left to be refused."""
     configs = [{"name": key, "value": value} for key, value in _configs(topic, rule).items()]
-    return revise(topic, num_partitions=min(topic.num_partitions, 1), configs=configs)
+    return revise(_of_one_partition(topic), configs=configs)
 
 
 async def _dry_run(call: Call, rows: Sequence[Message]) -> dict[str, Message]:
@@ -179,6 +204,9 @@ async def _dry_run(call: Call, rows: Sequence[Message]) -> dict[str, Message]:
         some = rows[first : first + TOPICS_AT_ONCE]
         request = {"topics": some, "timeout": timedelta(seconds=30), "validate_only": True}
         trials |= {
-            each.name: each for each in (await ask(call.client.upstream, Api.CREATE_TOPICS, request)).topics
+            each.name: each
+            for each in (
+                await ask(call.client.upstream, Api.CREATE_TOPICS, request, creation_version(call))
+            ).topics
         }
     return trials

@@ -60,7 +60,7 @@ async def _await_turn(client: Client, asked: ProduceRequest) -> int:
 
 async def _take_in(client: Client, request: Request, asked: ProduceRequest, throttle_ms: int) -> Pending:
     """The connection begins no other request until this returns, which keeps its batches in order."""
-    routes = await client.routes(key for key, _ in asked.topics)
+    routes = await client.routes((key for key, _ in asked.topics), is_screened=True)
     if len(routes) < len(asked.topics):
         rows = grouped((key, row) for key, partitions in asked.topics for row in partitions)
         asked = asked._replace(topics=list(rows.items()))

@@ -4,7 +4,7 @@ from kremap.log.indexer cimport Indexer
 from kremap.log.judge cimport Plan, Verdict, Write, plan_writes
 from kremap.log.events cimport Placed
 from kremap.log.ledger cimport Ledger
-from kremap.wire.batch cimport NewRecord
+from kremap.wire.batch cimport NewRecord, build_batch
 
 
 @cython.final
@@ -12,9 +12,11 @@ from kremap.wire.batch cimport NewRecord
 cdef class PhysicalBatch:
     cdef public object stamp
     cdef public list writes, records
+    cdef public bytes runs
+
+    cpdef list encode(self)
 
 
-@cython.final
 cdef class PackedAppender:
     cdef public object registration, log_start
     cdef public Ledger ledger
@@ -29,6 +31,11 @@ cdef class PackedAppender:
     cpdef earliest(self, lane)
     @cython.locals(head=Write, waypoint=NewRecord, room=Py_ssize_t, plan=Plan, write=Write, records=list)
     cpdef tuple plan(self, writes, stalls, Py_ssize_t max_bytes)
+    cpdef bint needs_waypoint(self, Py_ssize_t spacing) except -1
+
+    @cython.locals(plan=Plan, write=Write)
+    cpdef Plan judge(self, writes, stalls, Py_ssize_t room)
+
     @cython.locals(write=Write)
     cpdef expect(self, PhysicalBatch batch)
     @cython.locals(write=Write)

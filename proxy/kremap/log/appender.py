@@ -15,7 +15,8 @@ from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualOffset, VirtualPartition
-from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, LOG_APPEND_TIME, NewRecord, Stamp
+from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, LOG_APPEND_TIME, NewRecord, Stamp, build_batch
+from kremap.wire.primitives import Buffer
 
 WAYPOINT_SPACING = 256 * 1024
 
@@ -30,8 +31,7 @@ def waypoint_spacing(ledger: Ledger) -> int:
 
 def waypoint_of(registration: Registration, ledger: Ledger, timestamp: int) -> NewRecord:
     scope = ledger.scope
-    floors = ledger.floors if scope.is_pool else None
-    waypoint = entry.Waypoint(registration, scope.partition, ledger.checkpoint(), floors=floors)
+    waypoint = entry.Waypoint(registration, scope.partition, ledger.checkpoint(), floors=ledger.floors)
     return entry.waypoint_entry(waypoint, scope.first_lane, timestamp)
 
 
@@ -40,6 +40,10 @@ class PhysicalBatch:
     stamp: Stamp
     writes: list[Write]  # those that its last records hold, in order; none for a lone waypoint
     records: list[NewRecord]
+    runs: bytes | None = None  # in a compacted pool, the whole of a batch with writes
+
+    def encode(self) -> list[Buffer]:
+        return build_batch(self.records, self.stamp) if self.runs is None else [self.runs]
 
 
 class PackedAppender:
@@ -84,16 +88,10 @@ class PackedAppender:
         """Judges the oldest writes. A waypoint that is due and doesn't fit beside them goes first, alone."""
         assert self.ledger is not None
         head, waypoint, room = next(iter(writes)), None, max_bytes
-        is_due = (
-            self._bytes_since_waypoint >= waypoint_spacing(self.ledger)
-            or self._last_waypoint < self.log_start
-        )
-        if is_due and not head.alone:
+        if self.needs_waypoint(waypoint_spacing(self.ledger)) and not head.alone:
             waypoint = self._waypoint(head)
             room -= ENTRY_OVERHEAD + len(waypoint.value or b"")
-        plan = plan_writes(self.ledger, writes, stalls, room)
-        for write, verdict in plan.settled:
-            verdict.log_start = self.earliest(write.lane)
+        plan = self.judge(writes, stalls, room)
         if not plan.merged:
             return plan, None
         if self.indexer is not None and self.indexer.is_due() and not head.alone:
@@ -107,6 +105,16 @@ class PackedAppender:
             waypoint.timestamp = records[0].timestamp
             records.insert(0, waypoint)
         return plan, PhysicalBatch(plan.stamp, plan.merged, records)
+
+    def needs_waypoint(self, spacing: int) -> bool:
+        return self._bytes_since_waypoint >= spacing or self._last_waypoint < self.log_start
+
+    def judge(self, writes: Collection[Write], stalls: Stalls, room: int) -> Plan:
+        assert self.ledger is not None
+        plan = plan_writes(self.ledger, writes, stalls, room)
+        for write, verdict in plan.settled:
+            verdict.log_start = self.earliest(write.lane)
+        return plan
 
     def empty_batch(self, stamp: Stamp, head: Write) -> PhysicalBatch:
         """A batch that holds no data, and so is safe under any stamp."""
@@ -129,7 +137,7 @@ class PackedAppender:
         """
         if not batch.writes:
             return [] if self._has_moved_on(batch.stamp) else None
-        verdicts, position = [], base_offset + len(batch.records) - len(batch.writes)
+        verdicts, position = [], base_offset + max(len(batch.records) - len(batch.writes), 0)
         for write in batch.writes:
             placed = self._awaited.get(write.unique)
             if placed is None and self.ledger is not None and self.ledger.is_closed(write.lane):
@@ -141,7 +149,7 @@ class PackedAppender:
                     placed.timestamp if is_stamped or write.header.attributes & LOG_APPEND_TIME else -1
                 )
                 verdicts.append(Verdict(0, placed.offset, timestamp, None, self.earliest(write.lane)))
-            position += 1
+            position += 1 if write.shift is None else 1 + write.header.record_count
         return verdicts
 
     def _has_moved_on(self, stamp: Stamp) -> bool:

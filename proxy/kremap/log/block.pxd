@@ -10,6 +10,7 @@ cdef Py_ssize_t _BYTES_PER_BATCH, _BYTES_PER_LANE
 cdef class Block:
     cdef public object start, end
     cdef readonly dict lanes
+    cdef readonly double read_at
     cdef readonly Py_ssize_t payload
     cdef public Py_ssize_t size
     cdef readonly bint provisional, is_tail

@@ -18,8 +18,11 @@ _END, _POSITION = attrgetter("end"), attrgetter("position")
 
 
 class Block:
-    def __init__(self, start: Checkpoint, *, provisional: bool = False, is_tail: bool = False) -> None:
+    def __init__(
+        self, start: Checkpoint, *, provisional: bool = False, is_tail: bool = False, read_at: float = 0
+    ) -> None:
         self.start = start
+        self.read_at = read_at
         self.end: PhysicalOffset = start.position
         self.lanes: dict[VirtualPartition, list[Placed]] = {}
         self.payload = 0

@@ -27,7 +27,10 @@ _MOST_LANES = 40_000  # over all producers; more would not fit in a record
 
 def encode_delta(ledger: Ledger, since: Ledger) -> bytes | None:
     """`since` needs only its counters. None if it takes a whole snapshot to tell the change."""
-    is_alike = all(getattr(since, key) == getattr(ledger, key) for key in ("floors", "reset_at", "closed"))
+    is_alike = all(
+        getattr(since, key) == getattr(ledger, key)
+        for key in ("reset_at", "closed", "skipped", "gap_at", "litter_at")
+    )
     if since.position < ledger.whole_since or not is_alike:
         return None
     moved = dict(ledger.counters.items() - since.counters.items())
@@ -38,9 +41,11 @@ def encode_delta(ledger: Ledger, since: Ledger) -> bytes | None:
             if (lanes := lanes + len(batches)) > _MOST_LANES:
                 return None
             state = producer.epoch, producer.next_sequence, batches, producer.last_position
-            producers[producer_id] = (*state, began is not None)
+            slots = {lane: slot for lane, slot in (producer.slots or {}).items() if lane in batches}
+            producers[producer_id] = (*state, began is not None, *([slots] if slots else ()))
     fields = {
         "counters": moved,
+        "floors": dict(ledger.floors.items() - since.floors.items()),
         "leader_epoch": ledger.leader_epoch,
         "producers": producers,
         "transactions": [
@@ -73,11 +78,16 @@ def apply_delta(ledger: Ledger, delta: bytes) -> bool:
     try:
         fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(delta[_HEAD.size :])), strict_map_key=False)
         ledger.counters.update(fields["counters"])
+        ledger.floors.update(fields.get("floors", {}))
         ledger.leader_epoch = fields["leader_epoch"]
-        for producer_id, (epoch, sequence, batches, last_position, is_open) in fields["producers"].items():
+        for producer_id, (epoch, sequence, batches, last_position, is_open, *slots) in fields[
+            "producers"
+        ].items():
             producer = ledger.producers.setdefault(producer_id, Producer(epoch, sequence))
             producer.epoch, producer.next_sequence, producer.last_position = epoch, sequence, last_position
             producer.remember_all(batches)
+            if slots:
+                producer.slots = (producer.slots or {}) | slots[0]
             if not is_open:
                 ledger.transactions.pop(producer_id, None)
         for producer_id, position, counters in fields["transactions"]:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
+from kremap.config.policies import POLICY, is_compacted, policy_of
+from kremap.config.rules import as_kafka_compares
 from kremap.log.fields import Int64, Record, checked, from_json, parse, to_json
 from kremap.log.register import Register
-from kremap.log.registration import Registration, id_from_text, id_to_text
+from kremap.log.registration import Origin, Registration, id_from_text, id_to_text
 
 LANES_PER_PARTITION = 4096  # a pool is full with so many
+KEYED_LANES_PER_PARTITION = 32  # a compacted one has no index, so a lane's reader reads them all
 CLAIM_MS = 60_000
 
 
@@ -81,6 +84,8 @@ class Directory:
         self.listings: dict[str, Listing] = {}
         self.closing: set[str] = set()  # the names with a deletion to finish
         self.live_lanes = Counter[UUID | None]()  # by pool
+        self.origins: dict[UUID, dict[int, Origin]] = {}  # by pool, of the compacted lanes that clients get
+        self.spellings: dict[str, str] = {}  # the names that have a home, by how Kafka compares them
         self.changes = 0  # the sum of the names' revisions, which all replicas agree on
         self.awaited: dict[bytes, bool] = {}  # keys that this process is writing, and whether each took hold
         self._next_lanes: dict[UUID, int] = {}
@@ -124,6 +129,15 @@ class Directory:
         self.listings[name], self.changes = after, self.changes + revision - earlier
         self.live_lanes.update(_counted(after.homes))
         self.live_lanes.subtract(_counted(before.homes))
+        for home in (each for each in before.homes if each.origins):
+            for lane in lanes_of(home):
+                self.origins.get(home.log_id, {}).pop(lane, None)
+        for home in (each for each in after.homes if each.origins and each.is_serving):
+            self.origins.setdefault(home.log_id, {}).update(zip(lanes_of(home), home.origins, strict=False))
+        if after.homes:
+            self.spellings[as_kafka_compares(name)] = name
+        elif before.homes:
+            self.spellings.pop(as_kafka_compares(name), None)
         (self.closing.add if after.closing else self.closing.discard)(name)
         return before
 
@@ -140,6 +154,17 @@ class Directory:
         if (holds := register.apply(key, revision, value)) and key in self.awaited:
             self.awaited[key] = True
         return holds
+
+
+def lanes_per_partition(settings: Mapping[str, str]) -> int:
+    return KEYED_LANES_PER_PARTITION if is_compacted(settings) else LANES_PER_PARTITION
+
+
+def pool_fields(settings: Mapping[str, str]) -> dict[str, Any]:
+    """Those of its registration, for a pool with these configs."""
+    if is_compacted(settings):
+        return {"layout": "keyed", "configs": ((POLICY, policy_of(settings)),)}
+    return {"layout": "pool"}
 
 
 def lanes_of(home: Registration) -> Iterable[int]:

@@ -1,6 +1,6 @@
 cimport cython
 
-cdef Py_ssize_t _VERSION_AT, _KEY_BYTES, _POOL_VERSION
+cdef Py_ssize_t _VERSION_AT, _KEY_BYTES
 cdef dict _VERSIONS
 
 

@@ -19,6 +19,7 @@ from uuid import UUID
 
 import msgpack
 
+from kremap.config.policies import COMPACT
 from kremap.log.registration import Registration
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.wire.batch import HEADER_BYTES, NewRecord
@@ -26,7 +27,7 @@ from kremap.wire.primitives import INT64_MAX, Buffer
 
 MAGIC = b"\x89KREMAP\n"
 FORMAT_VERSION = 1
-_POOL_VERSION = 2  # of the kinds that need format level 2
+POOL_VERSION = 2  # of the kinds that need format level 2
 
 _KEY = Struct(">8sBBiQ")
 _VERSION_AT, _KEY_BYTES = len(MAGIC), _KEY.size
@@ -47,11 +48,12 @@ class Kind(IntEnum):
     WAYPOINT = 2
     RESET = 3
     BOUNDS = 4
-    INDEX = 8
+    INDEX = 8  # those before it are in `log.run_format`
     ROSTER = 9
+    SWEPT = 10
 
 
-_VERSIONS = {int(kind): FORMAT_VERSION if kind <= Kind.RESET else _POOL_VERSION for kind in Kind}
+_VERSIONS = {int(kind): FORMAT_VERSION if kind <= Kind.RESET else POOL_VERSION for kind in Kind}
 
 
 class UnknownFormat(Exception):
@@ -82,7 +84,7 @@ class Waypoint(NamedTuple):
     checkpoint: Checkpoint
     # Only in a reset that skips deleted records: the last counters known. Readers from there on may go on.
     skipped_from: Counters | None = None
-    floors: Counters | None = None  # only in a pool, so that a job can begin at any waypoint
+    floors: Counters | None = None  # so that a job can begin at any waypoint
 
     def is_for(self, topic_id: UUID, partition: int) -> bool:
         return self.registration.topic_id == topic_id and self.partition == partition
@@ -123,7 +125,7 @@ def is_entry(key: Buffer | None) -> bool:
 def decode_key(encoded: Buffer) -> Key | None:
     """The key of an entry, or None if it is malformed."""
     key = bytes(encoded)
-    if len(key) > _VERSION_AT and key[_VERSION_AT] != FORMAT_VERSION and key[_VERSION_AT] != _POOL_VERSION:
+    if len(key) > _VERSION_AT and key[_VERSION_AT] != FORMAT_VERSION and key[_VERSION_AT] != POOL_VERSION:
         raise UnknownFormat(f"an entry has the format version {key[_VERSION_AT]}")
     if len(key) < _KEY_BYTES:
         return None
@@ -157,7 +159,8 @@ def encode_waypoint(waypoint: Waypoint) -> bytes:
 
 def waypoint_entry(waypoint: Waypoint, lane: int, timestamp: int, kind: Kind = Kind.WAYPOINT) -> NewRecord:
     """`lane` is the physical partition's first."""
-    return NewRecord(timestamp, encode_key(kind, lane, new_unique()), encode_waypoint(waypoint))
+    unique = 0 if waypoint.registration.policy == COMPACT else new_unique()  # there, the last one will do
+    return NewRecord(timestamp, encode_key(kind, lane, unique), encode_waypoint(waypoint))
 
 
 def are_offsets(by_lane: Counters) -> bool:

@@ -31,6 +31,7 @@ class Placed:
     unique: int | None = None  # its entry's
     aborted: bool = False  # set by whoever holds it when the marker comes
     served: bool = False
+    unused: int = 0  # of its offsets, those that have no record
 
 
 class Passed(NamedTuple):

@@ -21,7 +21,7 @@ cdef class Write:
     cdef readonly Py_ssize_t size
     cdef public Header header
     cdef public bint starts_at_zero, after_barrier, alone
-    cdef public object unique
+    cdef public object unique, now_ms, shift
 
     cpdef NewRecord as_entry(self)
 
@@ -38,7 +38,7 @@ cdef class Plan:
 @cython.locals(plan=Plan, write=Write, header=Header, producer=Producer, last_merged=dict, merged_per_lane=dict)
 cpdef Plan plan_writes(Ledger ledger, queue, stalls, Py_ssize_t max_bytes)
 @cython.locals(header=Header, last=Landed)
-cdef Verdict _judge(Write write, Producer producer, stalls)
+cdef Verdict _judge(Write write, Producer producer, stalls, gap_at)
 cdef _stamp(Header header, Producer producer, bint is_pool)
 @cython.locals(
     header=Header, first=Write, producer_id=cython.longlong, epoch=cython.longlong, attributes=cython.longlong

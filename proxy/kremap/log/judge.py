@@ -52,6 +52,8 @@ class Write:
         self.after_barrier = False  # a barrier began after it arrived, and has passed
         self.alone = False  # the broker refused a physical batch that it shared
         self.unique = entry.new_unique()
+        self.now_ms = now_ms
+        self.shift: int | None = None  # of its lane, in a compacted pool
 
     def as_entry(self) -> NewRecord:
         key = entry.encode_key(_DATA, self.lane, self.unique)
@@ -85,7 +87,7 @@ def plan_writes(ledger: Ledger, queue: Iterable[Write], stalls: Stalls, max_byte
         elif ahead := last_merged.get(write.lane):
             if not _continues(ahead, header) or merged_per_lane[write.lane] == REMEMBERED_BATCHES:
                 break
-        elif verdict := _judge(write, producer, stalls):
+        elif verdict := _judge(write, producer, stalls, ledger.gap_at):
             if verdict.error == ErrorCode.out_of_order_sequence_number and not write.after_barrier:
                 plan.needs_barrier = True
                 break
@@ -100,7 +102,7 @@ def plan_writes(ledger: Ledger, queue: Iterable[Write], stalls: Stalls, max_byte
     return plan
 
 
-def _judge(write: Write, producer: Producer | None, stalls: Stalls) -> Verdict | None:
+def _judge(write: Write, producer: Producer | None, stalls: Stalls, gap_at: int) -> Verdict | None:
     """Kafka's rules, with the lane's own epoch. None if the batch is to be written."""
     header = write.header
     epoch, sequence = header.producer_epoch, header.base_sequence
@@ -122,6 +124,8 @@ def _judge(write: Write, producer: Producer | None, stalls: Stalls) -> Verdict |
         return Verdict(error, message="an earlier batch of this partition must be sent again first")
     if sequence == expected or not (last or write.starts_at_zero):
         return None
+    if last and sequence > expected and last.offset - (write.shift or 0) < gap_at:
+        return None  # the cleaner may have taken the receipts of those between
     return Verdict(
         ErrorCode.out_of_order_sequence_number, message=f"expected sequence {expected}, got {sequence}"
     )

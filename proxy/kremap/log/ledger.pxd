@@ -5,6 +5,7 @@ cimport kremap.wire.batch as batches
 from kremap.log.entry cimport Key
 from kremap.log.events cimport Placed
 from kremap.log.producers cimport Producer, sequence_after
+from kremap.log.runs cimport Receipt, split_runs
 from kremap.wire.batch cimport Header
 
 cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
@@ -19,7 +20,8 @@ cdef class Ledger:
     cdef public dict producers, transactions, floors, skipped, touched, unstable
     cdef public list aborts, closed, contents
     cdef public object reset_at, malformed, whole_since
-    cdef public bint is_replay
+    cdef public bint is_replay, is_exact
+    cdef public object gap_at, litter_at
 
     cpdef checkpoint(self)
 
@@ -30,6 +32,10 @@ cdef class Ledger:
     cdef Header _check(self, batch)
     @cython.locals(records=list, keys=list, key=Key, producer=Producer, index=Py_ssize_t)
     cdef _apply_records(self, batch, Header header, until, list events)
+    @cython.locals(items=list, keys=dict, key=Key, producer=Producer, view=dict)
+    cdef _apply_runs(self, batch, Header header, until, list events)
+
+    cdef _take_receipt(self, Receipt receipt, Header outer, Producer producer)
     cdef _open_transaction(self, Header header)
 
     cdef _touch(self, producer_id, lane, offset)
@@ -41,6 +47,6 @@ cdef class Ledger:
 
 
 @cython.locals(key=bytes)
-cdef Key _key_of(tuple record)
+cdef Key _key_of(encoded)
 @cython.locals(header=Header)
 cdef Header _inner_header(value)

@@ -1,8 +1,9 @@
 """The ledger: the fold that gives each record of a physical partition its virtual offset.
 
-A virtual offset is the number of offsets that the lane has used earlier in the log. The ledger counts
-whatever landed, does no I/O and reads no clock, so every replica gets the same result. It has a defined
-result for anything malformed, and where it can't be sure of one, it halts and changes nothing.
+A virtual offset is the number of offsets that the lane has used earlier in the log. In a compacted pool each
+record tells its own instead. The ledger counts whatever landed, does no I/O and reads no clock, so every
+replica gets the same result. It has a defined result for anything malformed, and where it can't be sure of
+one, it halts and changes nothing.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +14,9 @@ from kremap.log.entry import Checkpoint, Counters, Key, Kind, UnknownFormat
 from kremap.log.events import Aborted, Event, Halt, Passed, Placed, Reset
 from kremap.log.index import Indexed, stretch_of
 from kremap.log.producers import Producer, sequence_after
+from kremap.log.runs import Mark, Other, Receipt, split_runs
 from kremap.log.scope import Scope
+from kremap.log.sweeps import swept_to
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.wire import batch as batches
 from kremap.wire.batch import (
@@ -60,7 +63,7 @@ class Ledger:
     malformed: int = 0  # entries that took no offset
     # It only places old batches again. It ignores producers and waypoints, and copies no writable batch.
     is_replay: bool = False
-    # By lane, the first offset and the end of what the last reset skipped because it was deleted uncounted.
+    # By lane, the first offset and the end of what the last reset or mark skipped.
     skipped: dict[VirtualPartition, tuple[int, int]] = field(default_factory=dict)
     whole_since: int = field(default=0, compare=False)  # it has every producer that wrote from here on
     touched: dict[int, Counters] = field(default_factory=dict)  # each open transaction's first offsets
@@ -70,6 +73,10 @@ class Ledger:
     aborts: list[Aborted] = field(default_factory=list)  # since the oldest open transaction began
     closed: Runs = field(default_factory=list)  # by the lanes' places in `scope.lanes`
     contents: list[Indexed] = field(default_factory=list)
+    # The rest is a compacted pool's.
+    gap_at: int = 0  # before this position, the cleaner took records that were never counted
+    litter_at: int = -1  # closed lanes may have keys up to here
+    is_exact: bool = field(default=False, compare=False)  # so a gap halts it, as in any other layout
 
     @classmethod
     def at(cls, scope: Scope, checkpoint: Checkpoint, *, reset_at: int = -1) -> "Ledger":
@@ -103,13 +110,24 @@ class Ledger:
         events: list[Event] = []
         if header.base_offset < self.scope.adopted_at:
             self._apply_adopted(batch, header, until, events)
+        elif header.base_offset >= until:  # the cleaner has left nothing before it
+            self.position = PhysicalOffset(until)
+            return events
         elif header.attributes & CONTROL:
             self._apply_marker(batch, header, events)
+        elif self.scope.is_keyed:
+            self._apply_runs(batch, header, until, events)
         else:
             self._apply_records(batch, header, until, events)
         self.position = PhysicalOffset(until)
         self.leader_epoch = header.leader_epoch
         return events
+
+    def note_gap(self, position: int) -> None:
+        """The cleaner passes no open transaction, so all have ended. It may have taken their markers."""
+        self.gap_at = position
+        if self.transactions:
+            self.transactions, self.touched, self.unstable, self.aborts = {}, {}, {}, []
 
     def forget(self, producer_id: int) -> None:
         """For one that has no open transaction."""
@@ -125,8 +143,16 @@ class Ledger:
         if not batches.has_valid_crc(batch, header):
             raise Halt("corrupt", f"the batch at offset {header.base_offset} fails its CRC")
         is_dense = header.base_offset <= self.position and header.record_count == header.last_offset_delta + 1
-        if not is_dense and header.base_offset >= self.scope.adopted_at:
-            raise Halt("gap", f"records are missing between offsets {self.position} and {header.next_offset}")
+        if (
+            not is_dense
+            and header.base_offset >= self.scope.adopted_at
+            and header.next_offset > self.position
+        ):
+            if self.is_exact or not self.scope.is_keyed:
+                raise Halt(
+                    "gap", f"records are missing between offsets {self.position} and {header.next_offset}"
+                )
+            self.note_gap(header.next_offset)
         return header
 
     def _apply_adopted(self, batch: memoryview, header: Header, until: int, events: list[Event]) -> None:
@@ -173,12 +199,9 @@ class Ledger:
         try:
             records = batches.read_records(batch, header, _ANY_SIZE)
             records = records[self.position - header.base_offset : until - header.base_offset]
-            keys = [_key_of(record) for record in records]
-        except UnknownFormat as error:
-            raise Halt("unknown_format", f"at offset {self.position}, {error}; upgrade kremap") from None
-        except ValueError as error:
-            raise Halt("corrupt", f"the batch at offset {self.position} can't be read: {error}") from None
-
+            keys = [_key_of(record[2]) for record in records]
+        except (UnknownFormat, ValueError) as error:
+            raise self._unreadable(error) from None
         transaction = self._open_transaction(header)
         producer = self._advance_producer(header)
         if len([key for key in keys if key is _NO_ENTRY]) == header.record_count:  # written past the proxy
@@ -194,6 +217,56 @@ class Ledger:
                 self._apply_data(key, record[3], header, position, producer, events)
             elif key.kind == Kind.RESET or not self.is_replay:
                 self._apply_other(key, record[3], position, events)
+
+    def _apply_runs(self, batch: memoryview, header: Header, until: int, events: list[Event]) -> None:
+        try:
+            items = split_runs(batch, header, self.position, until)
+            keys = {each.position: _key_of(each.key) for each in items if isinstance(each, Other)}
+        except (UnknownFormat, ValueError) as error:
+            raise self._unreadable(error) from None
+        transaction = self._open_transaction(header) if header.record_count else NO_PRODUCER
+        producer, view = self._advance_producer(header), self.scope.view
+        for item in items:
+            if isinstance(item, Other):
+                key = keys[item.position]
+                if key is not None and key is not _NO_ENTRY and not self.is_replay:
+                    self._apply_other(key, item.value, item.position, events)
+            elif item.lane not in self.scope.lanes or (view is not None and item.lane not in view):
+                continue
+            elif self.is_closed(item.lane):
+                self.litter_at = item.position
+            elif isinstance(item, Receipt):
+                self._take_receipt(item, header, producer)
+            else:
+                lane = view[item.lane] if view else item.lane
+                before = self.counters.get(lane, _ZERO)
+                self.counters[lane] = max(before, item.end)
+                if isinstance(item, Mark):
+                    self._take_mark(lane, before, events)
+                    continue
+                item.lane = lane
+                events.append(item)
+                if transaction != NO_PRODUCER:
+                    self._touch(transaction, lane, before)
+
+    def _take_mark(self, lane: VirtualPartition, before: int, events: list[Event]) -> None:
+        """A reader within the offsets that it passes over has missed nothing, once retention reaches them."""
+        if self.counters[lane] > before:
+            first, skipped_to = self.skipped.get(lane, (before, before))
+            self.skipped[lane] = first if skipped_to == before else before, self.counters[lane]
+            events.append(Bounded({lane: _ZERO}))  # which wakes its readers
+
+    def _take_receipt(self, receipt: Receipt, outer: Header, producer: Producer | None) -> None:
+        if producer and receipt.batch.producer_id == outer.producer_id:
+            producer.remember(receipt.lane, receipt.batch, receipt.offset)
+            producer.note_slot(receipt.lane, receipt.slot)
+        elif producer:
+            self.remember_copied(receipt.lane, receipt.batch, receipt.offset, receipt.position)
+
+    def _unreadable(self, error: Exception) -> Halt:
+        if isinstance(error, UnknownFormat):
+            return Halt("unknown_format", f"at offset {self.position}, {error}; upgrade kremap")
+        return Halt("corrupt", f"the batch at offset {self.position} can't be read: {error}")
 
     def _apply_foreign(self, batch: Buffer, position: int, transaction: int, events: list[Event]) -> None:
         lane, header = self.scope.first_lane, batches.read_header(batch)
@@ -223,7 +296,7 @@ class Ledger:
         if producer is None:
             producer = self.producers[header.producer_id] = Producer(header.producer_epoch, 0)
         producer.epoch = header.producer_epoch
-        producer.next_sequence = sequence_after(header.base_sequence, header.record_count)
+        producer.next_sequence = sequence_after(header.base_sequence, header.last_offset_delta + 1)
         producer.last_position = header.base_offset
         return producer
 
@@ -282,20 +355,27 @@ class Ledger:
             if stretch and stretch.start >= (self.contents[-1].position if self.contents else listed_to):
                 self.contents.append(stretch)
         elif key.kind == Kind.BOUNDS and (bounded := decode_bounds(value)):
-            events.append(self._bound(bounded))
+            events.append(self._bound(bounded, position))
+        elif key.kind == Kind.SWEPT and self.litter_at < swept_to(value):
+            self.litter_at = -1
         elif key.kind == Kind.WAYPOINT or key.kind == Kind.RESET:
             self._apply_waypoint(key, value, position, events)
 
-    def _bound(self, bounded: Bounded) -> Bounded:
+    def _bound(self, bounded: Bounded, position: int) -> Bounded:
         """A floor only rises, so those of replicas that race may land in any order."""
         floors, scope = self.scope.seen(bounded.floors), self.scope
+        for lane in floors if scope.is_keyed else ():  # all that was counted of it may have been cleaned away
+            if not self.is_closed(lane):
+                self.counters[lane] = max(self.counters.get(lane, _ZERO), floors[lane])
         for lane in floors.keys() & self.counters.keys():
             self.floors[lane] = max(self.floors.get(lane, _ZERO), min(floors[lane], self.counters[lane]))
         closed = [lane for lane in bounded.closed if lane in scope.lanes and scope.view is None]
         for lane in closed:
             add_to(self.closed, self._slot(lane))
             self.floors.pop(lane, None)
+            self.skipped.pop(lane, None)
         if used := {lane for lane in closed if self.counters.pop(lane, None) is not None}:
+            self.litter_at = position if scope.is_keyed else -1
             for producer in self.producers.values():
                 for lane in used.intersection(producer.lanes):
                     del producer.lanes[lane]
@@ -314,7 +394,7 @@ class Ledger:
             events.append(Reset(Checkpoint(PhysicalOffset(position), counters)))
         elif self.reset_at < waypoint.checkpoint.position <= position:
             if waypoint.floors:
-                self._bound(Bounded(waypoint.floors))
+                self._bound(Bounded(waypoint.floors), position)
             events.append(Passed(Checkpoint(waypoint.checkpoint.position, counters)))
 
     def _place(
@@ -333,9 +413,9 @@ class Ledger:
         return Placed(lane, offset, end, header.max_timestamp, data, position, transaction, unique)
 
 
-def _key_of(record: RawRecord) -> Key | None:
+def _key_of(encoded: memoryview | None) -> Key | None:
     """None if it is malformed."""
-    key = b"" if record[2] is None else record[2].tobytes()
+    key = b"" if encoded is None else encoded.tobytes()
     return entry.decode_key(key) if entry.is_entry(key) else _NO_ENTRY
 
 

@@ -18,6 +18,7 @@ cdef class Producer:
     cdef public object epoch, next_sequence
     cdef public dict lanes
     cdef public object last_position
+    cdef public dict slots
 
     @cython.locals(landed=bytes, earlier=bytes)
     cpdef remember(self, lane, Header batch, offset)

@@ -42,6 +42,8 @@ class Producer:
     lanes: dict[VirtualPartition, bytes] = field(default_factory=dict)
     # The physical offset of its last batch, by which it is pruned.
     last_position: int = 0
+    # In a compacted pool: the slot of each lane's last receipt.
+    slots: dict[VirtualPartition, int] | None = None
 
     def remember(self, lane: VirtualPartition, batch: Header, offset: int) -> None:
         next_sequence = sequence_after(batch.base_sequence, batch.last_offset_delta + 1)
@@ -52,6 +54,10 @@ class Producer:
         if earlier and integer_at(earlier, 0, 2) == batch.producer_epoch:
             landed = earlier[max(len(earlier) - _KEPT_BYTES, 0) :] + landed
         self.lanes[lane] = landed
+
+    def note_slot(self, lane: VirtualPartition, slot: int) -> None:
+        self.slots = self.slots or {}
+        self.slots[lane] = slot
 
     def batches_from(self, firsts: Mapping[VirtualPartition, int]) -> dict[VirtualPartition, bytes]:
         """Of some lanes, the batches that lie at an offset or after it."""

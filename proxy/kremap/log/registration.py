@@ -2,10 +2,11 @@
 
 import base64
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 from kremap.config import Rule
+from kremap.config.policies import DELETE, policy_of
 from kremap.log.extents import Extents, Remapper
 from kremap.log.fields import Int64, checked
 from kremap.mapping import MIN_OFFSET_RANGE, PartitionRemapper, Strategy
@@ -19,7 +20,17 @@ LONG_LEASE_SECONDS = 10.0
 SHORT_LEASE_SECONDS = 1.5  # for a topic that it knows to be migrating
 
 _IDS = ("topic_id", "source_id", "heir_id", "pool_id")
-_OPTIONAL = ("source_id", "heir_id", "returning", "expires_ms", "pool_id", "extents", "configs")
+_OPTIONAL = (
+    "source_id",
+    "heir_id",
+    "returning",
+    "expires_ms",
+    "pool_id",
+    "extents",
+    "configs",
+    "origins",
+    "current_ms",
+)
 
 
 def id_to_text(topic_id: UUID) -> str:
@@ -31,6 +42,23 @@ def id_from_text(text: str) -> UUID:
     return UUID(bytes=base64.urlsafe_b64decode(text + "=="))
 
 
+class Origin(NamedTuple):
+    """Ties the offsets of a compacted partition to its pool's. Those below `base` were migrated."""
+
+    first: Int64  # none of its records lies before this physical offset
+    position: Int64  # and from this one on, they are numbered by their places
+    base: Int64
+
+    @property
+    def shift(self) -> int:
+        """A virtual offset less its physical one. A receipt comes before the first record."""
+        return self.base - self.position - 1
+
+    def position_of(self, offset: int) -> int:
+        """For an offset from `base` on: no record at it or after lies before this."""
+        return offset - self.shift if offset > self.base else self.position
+
+
 @dataclass(frozen=True, kw_only=True)
 class Registration:
     topic_id: UUID
@@ -39,7 +67,8 @@ class Registration:
     virtual_partitions: Int64
     physical_partitions: Int64
     strategy: Strategy = "modulo"
-    layout: Literal["packed", "pool", "pooled"] = "packed"  # a topic of its own, a pool, or a topic in one
+    # A topic of its own, a pool, a compacted pool, or a topic in either.
+    layout: Literal["packed", "pool", "keyed", "pooled"] = "packed"
     owner: str | None = None  # what created the topic, if it says
     phase: Phase = "live"
     revision: Int64 = 0  # counts the changes of phase
@@ -48,10 +77,14 @@ class Registration:
     source_id: UUID | None = None  # of the topic that a migration copied into this one
     heir_id: UUID | None = None  # of a new plain topic that it returns to, as its source is gone
     returning: bool = False  # a rollback has begun
-    expires_ms: Int64 = 0  # after this time, any replica may end `draining` or `frozen`
-    pool_id: UUID | None = None  # these three are a pooled topic's
+    expires_ms: Int64 = 0  # after this time, any replica may end `draining` or `frozen`, or a rollback begin
+    pool_id: UUID | None = None  # these are a pooled topic's
     extents: tuple[tuple[Int64, Int64], ...] = ()
-    configs: tuple[tuple[str, str], ...] = ()  # those that are set on the topic
+    configs: tuple[
+        tuple[str, str], ...
+    ] = ()  # those that are set on the topic; a compacted pool has its policy
+    origins: tuple[Origin, ...] = ()  # for each partition of a compacted topic
+    current_ms: Int64 = 0  # a compacted copy has all that its source had at this time
 
     @classmethod
     def of(cls, topic_id: UUID, name: str, remapper: PartitionRemapper, **more: Any) -> Self:
@@ -72,6 +105,8 @@ class Registration:
         registration = checked(cls, stored | ids)
         if (registration.layout == "pooled") != bool(registration.pool_id and registration.extents):
             raise ValueError("a pooled topic, and no other, has a pool and extents")
+        if len(registration.origins) not in (0, registration.virtual_partitions):
+            raise ValueError("origins doesn't have one for each partition")
         if len(registration.adopted_at) not in (0, registration.remapper().physical_partitions):
             raise ValueError("adopted_at doesn't have one offset per physical partition")
         return registration
@@ -86,6 +121,20 @@ class Registration:
         return PartitionRemapper(
             self.virtual_partitions, self.physical_partitions, offset_range, self.strategy
         )
+
+    @property
+    def is_pool(self) -> bool:
+        return self.layout in ("pool", "keyed")
+
+    @property
+    def is_keyed(self) -> bool:
+        """Whether it is a compacted pool, or a topic in one."""
+        return self.layout == "keyed" or bool(self.origins)
+
+    @property
+    def policy(self) -> str:
+        """The `cleanup.policy` of a pool, or of a topic of its own."""
+        return policy_of(dict(self.configs)) if self.layout == "keyed" else DELETE
 
     @property
     def broker_partitions(self) -> int:

@@ -16,17 +16,21 @@ _TEXT_BYTES = 256 * 1024  # in one entry
 Listed = tuple[int, Listing]  # with its revision
 
 
-def roster_entries(listings: Mapping[str, Listed], timestamp: int) -> Iterator[NewRecord]:
-    """Each value is zstd of lines of JSON: a name, a revision and a listing."""
+def roster_entries(
+    listings: Mapping[str, Listed], timestamp: int, *, replaces: bool = False
+) -> Iterator[NewRecord]:
+    """Each value is zstd of lines of JSON: a name, a revision and a listing.
+
+    One that `replaces` the last has its keys, so that a compacted pool keeps just one.
+    """
     chunks = [bytearray()]
     for name, (revision, listing) in listings.items():
         if len(chunks[-1]) > _TEXT_BYTES:
             chunks.append(bytearray())
         chunks[-1] += json.dumps([name, revision, listing.to_fields()]).encode() + b"\n"
-    for chunk in filter(None, chunks):
-        yield NewRecord(
-            timestamp, encode_key(Kind.ROSTER, PARTITION, new_unique()), bytes(cramjam.zstd.compress(chunk))
-        )
+    for number, chunk in enumerate(filter(None, chunks)):
+        key = encode_key(Kind.ROSTER, PARTITION, number if replaces else new_unique())
+        yield NewRecord(timestamp, key, bytes(cramjam.zstd.compress(chunk)))
 
 
 def decode_roster(value: memoryview | None) -> dict[str, Listed]:

@@ -37,6 +37,10 @@ class Scope:
         return self.registration.layout != "packed"
 
     @cached_property
+    def is_keyed(self) -> bool:
+        return self.registration.is_keyed
+
+    @cached_property
     def view(self) -> dict[VirtualPartition, VirtualPartition] | None:
         """A pooled topic's partition for each of its lanes here."""
         if not self.registration.extents:

@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 DAMAGE = (cramjam.DecompressionError, ValueError, LookupError, TypeError, AttributeError)
 
 _HEAD = Struct(">Bq")
+_OPTIONAL = ("skipped", "touched", "aborts", "closed", "contents", "gap_at")
 _LAST_POSITION = 3  # in a producer's row
 
 
@@ -45,14 +46,23 @@ def draft(ledger: Ledger) -> bytes:
         "counters": ledger.counters,
         "leader_epoch": ledger.leader_epoch,
         "producers": {
-            producer_id: (producer.epoch, producer.next_sequence, producer.lanes, producer.last_position)
+            producer_id: (
+                (
+                    producer.epoch,
+                    producer.next_sequence,
+                    producer.lanes,
+                    producer.last_position,
+                    *([producer.slots] if producer.slots else ()),
+                )
+            )
             for producer_id, producer in ledger.producers.items()
         },
         "transactions": [(producer_id, *began) for producer_id, began in ledger.transactions.items()],
         "floors": ledger.floors,
         "reset_at": ledger.reset_at,
     }
-    optional = {key: getattr(ledger, key) for key in ("skipped", "touched", "aborts", "closed", "contents")}
+    optional = {key: getattr(ledger, key) for key in _OPTIONAL}
+    optional |= {"litter_at": ledger.litter_at} if ledger.litter_at >= 0 else {}
     return bytes(msgpack.packb(fields | {key: value for key, value in optional.items() if value}))
 
 
@@ -95,7 +105,7 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
             counters=fields["counters"],
             leader_epoch=fields["leader_epoch"],
             producers={
-                producer_id: Producer(*state[:4]) for producer_id, state in fields["producers"].items()
+                producer_id: Producer(*state[:5]) for producer_id, state in fields["producers"].items()
             },
             transactions={row[0]: Checkpoint(*row[1:3]) for row in fields["transactions"]},
             floors=fields["floors"],
@@ -103,6 +113,8 @@ def decode_snapshot(scope: Scope, snapshot: bytes) -> Ledger | None:
             skipped={lane: (first, end) for lane, (first, end) in fields.get("skipped", {}).items()},
             closed=fields.get("closed", []),
             contents=[Indexed(*row) for row in fields.get("contents", ())],
+            gap_at=fields.get("gap_at", 0),
+            litter_at=fields.get("litter_at", -1),
         )
         take_transactions(ledger, fields)
     except DAMAGE:

@@ -190,25 +190,20 @@ class State:
 
     @property
     def pools(self) -> list[Registration]:
-        return self._of_layout("pool")
+        return [held for each in self._with_logs if (held := self.registrations[each]).is_pool]
 
     @property
     def packed(self) -> list[Registration]:
         """The topics that have a physical topic of their own."""
-        return self._of_layout("packed")
-
-    def _of_layout(self, layout: str) -> list[Registration]:
-        return [held for each in self._with_logs if (held := self.registrations[each]).layout == layout]
+        return [held for each in self._with_logs if not (held := self.registrations[each]).is_pool]
 
     def pool(self, name: str) -> Registration | None:
         """By its name in a config."""
-        return next(
-            (each for each in reversed(self.named(POOL_PREFIX + name)) if each.layout == "pool"), None
-        )
+        return next((each for each in reversed(self.named(POOL_PREFIX + name)) if each.is_pool), None)
 
     def lanes_in(self, registration: Registration, partition: int) -> Sequence[int]:
         """The live lanes of a physical partition."""
-        if registration.layout != "pool":
+        if not registration.is_pool:
             return registration.remapper().lanes(partition)
         owners = self.directory.owners(registration.topic_id)
         return [lane for lane in owners if lane % registration.physical_partitions == partition]

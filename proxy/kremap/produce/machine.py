@@ -273,7 +273,11 @@ class ProduceMachine:
         is_plain = not batch.stamp.attributes & TRANSACTIONAL
         if error in _SEQUENCE_ERRORS or (error == ErrorCode.invalid_producer_epoch and is_plain):
             return self._lose_swap(queue, batch)
-        if error in _CONTENT_ERRORS and not writes[0].alone and (len(batch.records) > 1 or not batch.writes):
+        if (
+            error in _CONTENT_ERRORS
+            and not writes[0].alone
+            and (len(batch.records) > 1 or len(batch.writes) != 1)
+        ):
             for write in writes:  # only the batch that is to blame gets the error
                 write.alone = True
             return "needs_settings"

@@ -27,6 +27,7 @@ class Topic(Protocol):
     physical_max_bytes: int
     homes: dict[int, LaneLog]
     lanes: Sequence[int]
+    shifts: Sequence[int]
 
     @property
     def is_current(self) -> bool: ...
@@ -121,6 +122,8 @@ class Submission:
             topic.name, VirtualPartition(topic.lanes[outcome.partition]), batch, header, self._now_ms
         )
         write.partition = outcome.partition
+        if topic.shifts:
+            write.shift = topic.shifts[outcome.partition]
         if self.version >= FIRST_WITH_IMPLICIT_TRANSACTIONS and header.attributes & TRANSACTIONAL:
             write.starts_at_zero = True
         self.writes.append((topic, log, write))

@@ -4,7 +4,6 @@ from kremap.log.appender cimport PhysicalBatch
 from kremap.produce.machine cimport ProduceMachine
 from kremap.produce.submission cimport Submission
 from kremap.storage.cache cimport Cache
-from kremap.wire.batch cimport build_batch
 
 
 @cython.final

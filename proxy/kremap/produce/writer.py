@@ -28,7 +28,7 @@ from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now, spawn
 from kremap.wire.api import Api
-from kremap.wire.batch import TRANSACTIONAL, Stamp, build_batch
+from kremap.wire.batch import TRANSACTIONAL, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.primitives import Buffer
 from kremap.wire.produce import FIRST_WITH_TOPIC_IDS, Outcome, ProduceRequest
@@ -180,7 +180,7 @@ class Writer:
             if (rows := by_topic.get(place.topic)) is None:
                 rows = by_topic[place.topic] = []
                 request.topics.append((place.key(by_id=version >= FIRST_WITH_TOPIC_IDS), rows))
-            rows.append((place.partition, build_batch(batch.records, batch.stamp)))
+            rows.append((place.partition, batch.encode()))
         response = await via.produce(version, request)
         self._cluster.learn_brokers(response.endpoints)
         answers = dict(response.topics)

@@ -82,7 +82,13 @@ class StateCollector:
                 traffic.append(_Traffic(*where, direction, list(lanes), amounts))
         per_lane = self._backend.config.metrics.per_virtual_partition
         migrated = await self._watch.placements()
-        gauges = [*self._savings(migrated), *self._gauges(logs), *self._findings(logs), *self._pools()]
+        gauges = [
+            *self._savings(migrated),
+            *self._gauges(logs),
+            *self._findings(logs),
+            *self._pools(),
+            self._pinned(),
+        ]
         return _Reading(traffic, self._tenants(), gauges, per_lane=per_lane)
 
     def _tenants(self) -> list[Registration]:
@@ -103,11 +109,21 @@ class StateCollector:
         ):
             yield _gauge(name, meaning, {key: value(pool) for key, pool in pools.items()}, "pool")
 
+    def _pinned(self) -> Metric:
+        state, found = self._backend.store.state, {}
+        for topic in self._backend.catalog.remapped:
+            pins = [each for log in topic.logs if (each := log.space.pinned)]
+            owners = state.directory.owners(topic.id) if pins and topic.registration.is_pool else {}
+            for lane, size in pins:
+                home, index = owners.get(lane, (topic.registration, lane))
+                found[home.name, str(index)] = size
+        meaning = "Deleted records whose space can't be given back while this partition keeps older ones."
+        return _gauge("pinned_bytes", meaning, found, "topic", "partition")
+
     def _savings(self, migrated: Sequence[Placement]) -> Iterator[Metric]:
         homes = [*(topic.registration for topic in self._backend.catalog.remapped), *self._tenants()]
         saved = {
-            each.name: (each.layout != "pool") * each.virtual_partitions - each.broker_partitions
-            for each in homes
+            each.name: (not each.is_pool) * each.virtual_partitions - each.broker_partitions for each in homes
         }
         saved |= {each.name: each.seen - each.billed for each in migrated}
         yield _gauge(

@@ -32,7 +32,7 @@ class Traffic:
     bytes: int = 0
 
     def count(self, placed: Placed) -> None:
-        self.records += placed.end - placed.offset
+        self.records += placed.end - placed.offset - placed.unused
         self.bytes += len(placed.data)
 
 

@@ -8,14 +8,13 @@ from kremap.log.ledger cimport Ledger
 cdef Py_ssize_t LARGE_BYTES
 
 
-@cython.final
 cdef class History:
     cdef readonly Ledger ledger
-    cdef readonly object origin, aborts
-    cdef public object log_start
-    cdef object _scanner, _marks, _reading
-    cdef Cache _cache
-    cdef list _blocks
+    cdef readonly object aborts, _scanner
+    cdef public object origin, log_start
+    cdef object _marks, _reading
+    cdef readonly Cache _cache
+    cdef readonly list _blocks
     cdef readonly Py_ssize_t large_batch
     cdef Py_ssize_t _tail_size, _wary_reads
     cdef readonly bint is_closed
@@ -28,7 +27,7 @@ cdef class History:
     cpdef Block cached(self, lane, offset, bint committed)
     cpdef bint may_be_deleted(self, Block block, lane, offset) except -1
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, block=Block)
-    cdef Py_ssize_t _blocks_before(self, lane, offset) except -1
+    cpdef Py_ssize_t _blocks_before(self, lane, offset) except -1
 
 
 cdef list _fill(Block block, Ledger ledger, list batches, limit)

@@ -11,7 +11,6 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from operator import attrgetter
 
 from kremap.log.block import BYTES_PER_COUNTER, Block
-from kremap.log.directory import LANES_PER_PARTITION
 from kremap.log.entry import Checkpoint
 from kremap.log.events import Aborted, Halt, Placed
 from kremap.log.ledger import Ledger
@@ -23,7 +22,7 @@ from kremap.storage.room import LARGE_BYTES, LARGE_COPIES
 from kremap.storage.scan import Scanner
 from kremap.telemetry import metrics
 from kremap.upstream.quotas import Throttled, charged_to
-from kremap.upstream.tasks import spawn
+from kremap.upstream.tasks import now, spawn
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _REMEMBERED_COUNTERS = 640
@@ -44,11 +43,7 @@ class History:
         self._blocks: list[Block] = []
         self._tail_size = 0  # as the cache knows it
         self.aborts = Aborts(scanner, ledger)
-        lanes = (
-            LANES_PER_PARTITION
-            if ledger.scope.is_pool
-            else len(ledger.scope.registration.remapper().lanes(0))
-        )
+        lanes = len(ledger.scope.registration.remapper().lanes(0))
         self._marks: deque[Checkpoint] = deque(maxlen=max(4, _REMEMBERED_COUNTERS // lanes))
         self._reading = asyncio.Lock()
         self._reading_ahead = False
@@ -67,7 +62,7 @@ class History:
         is_open = tail is not None and tail.is_tail and tail.end == self.ledger.position
         least = 4 * BYTES_PER_COUNTER * len(self.ledger.counters)  # each block begins with a copy of them
         if tail is None or not is_open or tail.size >= max(self._cache.block_bytes, least):
-            tail = Block(self.ledger.checkpoint(), is_tail=True)
+            tail = Block(self.ledger.checkpoint(), is_tail=True, read_at=now())
             self._cache.add(tail, self._blocks, len(self._blocks))
         self._tail_size = tail.size
         return tail
@@ -77,6 +72,10 @@ class History:
         if tail.size - self._tail_size > LARGE_BYTES:
             self._note_batch(tail.size - self._tail_size)
         self._cache.grew(tail, tail.size - self._tail_size)
+
+    def drop_older_than(self, seconds: float) -> None:
+        for block in [each for each in self._blocks if now() - each.read_at > seconds]:
+            self._cache.remove(block)
 
     def remember(self, checkpoint: Checkpoint) -> None:
         """It may spare a search."""
@@ -195,6 +194,10 @@ class History:
             self._marks.append(found)
         return found
 
+    async def place_to_read(self, position: PhysicalOffset) -> Checkpoint:
+        """What `block_at` needs."""
+        return await self.counters_at(position)
+
     async def move_origin(self, log_start: PhysicalOffset) -> None:
         self.origin = await self.counters_at(log_start)
         for block in [block for block in self._blocks if block.end <= log_start]:
@@ -261,8 +264,9 @@ class History:
             return await self._read_marked(reading, start, size, committed)
 
     async def _read_marked(self, reading: Reading, start: Checkpoint, size: int, committed: bool) -> Block:
+        read_at = now()
         batches, is_provisional = await reading.read(start.position, size, committed=committed)
-        block = Block(start, provisional=is_provisional)
+        block = Block(start, provisional=is_provisional, read_at=read_at)
         largest = max(map(len, batches), default=0)
         self._note_batch(largest)
         # Copies, or one lane would keep all lanes alive. A large batch comes alone.

@@ -1,4 +1,4 @@
-"""Reads of lanes in the layout `packed`: clients' batches, out of the blocks of a history."""
+"""Reads of lanes: clients' batches, out of the blocks of a history."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -85,6 +85,10 @@ def _collect(
             break
         into.cache_hits += block is not loaded
         for placed in block.batches_from(lane, position):
+            if placed.offset >= limit:  # what lay before that has been cleaned away
+                records.append(filler_at(limit - 1))
+                position = limit
+                break
             is_aborted = committed and placed.aborted
             data = filler_at(placed.end - 1) if is_aborted else placed.data
             if is_aborted and follows_aborted:  # one filler stands for the whole run

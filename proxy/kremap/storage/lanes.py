@@ -19,6 +19,7 @@ from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.saving import Save
+from kremap.storage.space import Space
 from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.connection import Connection
 from kremap.wire.batch import Stamp
@@ -88,8 +89,13 @@ class LaneLog(Protocol):
     halt: Halt | None  # why it is refused
     leader_is_new_until: float  # so long, a client may still have batches in flight to the leader before
 
+    cache_seconds: float  # a cached record of a compacted pool must not outlast its tombstone
+
     @property
     def appender(self) -> Appender: ...
+
+    @property
+    def space(self) -> Space: ...
 
     @property
     def written(self) -> Mapping[VirtualPartition, Traffic]: ...

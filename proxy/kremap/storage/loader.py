@@ -8,10 +8,12 @@ from kremap.log.ledger import Ledger
 from kremap.log.snapshot import draft
 from kremap.mapping import PhysicalOffset
 from kremap.storage.bases import save_base
+from kremap.storage.entries import raise_ends
 from kremap.storage.recovery import NotRecoverable, skip_deleted
 from kremap.storage.scan import Scanner
 from kremap.storage.services import Services
 from kremap.telemetry.logs import log
+from kremap.upstream import requests
 from kremap.upstream.cluster import TopicGone
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import CLUSTER_FAULTS, now
@@ -43,6 +45,9 @@ class Loader:
             try:
                 if unsaved:
                     await self._save(unsaved)
+                    await (
+                        self._store.barrier()
+                    )  # without the last snapshot, a log that was cut may seem whole
                 unsaved = None
                 return await self._restore()
             except Halt as halt:
@@ -75,13 +80,14 @@ class Loader:
         try:
             if ledger.position > max(self._store.state.saved(self._owner).whole_position, 0):
                 await save_base(self._store, self._owner, ledger.position, draft(ledger))
-                await self._store.barrier()  # or the load would miss it, and take a truncated log as whole
         except KafkaError as error:
             if is_retriable(error.code):
                 raise
             log.warning("can't save a ledger", topic=self._scanner.place.topic, cause=str(error))
 
     async def _restore(self) -> tuple[Ledger, PhysicalOffset]:
+        if self._scanner.scope.is_keyed:
+            return await self._restore_compacted()
         while True:
             try:
                 return await self._scanner.restore(self._store.state.saved(self._owner).snapshots())
@@ -89,6 +95,25 @@ class Loader:
                 if halt.reason != "uncounted" or not self._recovers:
                     raise
                 await self._skip_deleted(halt)
+
+    async def _restore_compacted(self) -> tuple[Ledger, PhysicalOffset]:
+        """Counts to the end. If the cleaner was quicker, a lane may seem shorter than clients were told."""
+        scanner, saved = self._scanner, self._store.state.saved(self._owner).snapshots()
+        cluster, place = scanner.cluster, scanner.place
+        ledger, log_start = await scanner.restore(saved)
+        settled = -1 if 0 < log_start == ledger.gap_at == ledger.position else ledger.gap_at
+        while True:
+            async for _ in scanner.events(ledger, await requests.offset(cluster, place, requests.LATEST)):
+                pass
+            if ledger.gap_at == settled or not self._recovers:
+                ledger.is_exact = self._recovers
+                return ledger, log_start
+            settled = ledger.gap_at
+            await self._store.barrier()
+            origins = self._store.state.directory.origins.get(place.topic_id, {})
+            await raise_ends(
+                cluster, place, {lane: its for lane, its in origins.items() if lane in scanner.scope.lanes}
+            )
 
     async def _skip_deleted(self, halt: Halt) -> None:
         try:

@@ -14,7 +14,8 @@ from kremap.wire.fetch cimport Fetched
 
 @cython.final
 cdef class PartitionLog:
-    cdef readonly object place, is_pool, halt, generation, leader_is_new_until, written, served
+    cdef readonly object place, is_pool, halt, generation, leader_is_new_until, written, served, space
+    cdef public double cache_seconds
     cdef readonly PackedAppender appender
     cdef History _history
     cdef Progress _progress

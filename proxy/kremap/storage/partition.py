@@ -1,11 +1,11 @@
-"""A physical partition in the layout `packed`: its ledger, fed by the tailer, and those who wait on it."""
+"""A physical partition: its ledger, fed by the tailer, and those who wait on it."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from math import inf
 
-from kremap.log.appender import PackedAppender
 from kremap.log.block import Block
 from kremap.log.bounds import Bounded
 from kremap.log.entry import Counters
@@ -21,13 +21,15 @@ from kremap.storage import lane_reads
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic, retire
 from kremap.storage.history import History
 from kremap.storage.lanes import Bounds, TimeSearch
+from kremap.storage.layouts import new_appender, new_history
 from kremap.storage.loader import Loader
 from kremap.storage.log_start import LogStart
 from kremap.storage.quiet import MOST_LANES, QuietReads
 from kremap.storage.saving import Save, Saver
 from kremap.storage.scan import Scanner
 from kremap.storage.services import Services
-from kremap.storage.states import NEXT, State
+from kremap.storage.space import Space
+from kremap.storage.states import NEXT, State, halt_as_error
 from kremap.storage.times import find_times
 from kremap.telemetry.logs import log
 from kremap.upstream.cluster import TopicGone, TopicPartition
@@ -46,14 +48,6 @@ _NEW_LEADER_SECONDS = 120  # twice as long as librdkafka waits for the old one's
 _ZERO = VirtualOffset(0)
 
 
-@contextmanager
-def _halt_as_error() -> Iterator[None]:
-    try:
-        yield
-    except Halt as halt:
-        raise KafkaError(ErrorCode.kafka_storage_error, str(halt)) from None
-
-
 class PartitionLog:
     """A `LaneLog`, and the tailer's `Subscriber`. It has a history and a ledger only while following."""
 
@@ -65,8 +59,9 @@ class PartitionLog:
         on_gone: Callable[[], None],
     ) -> None:
         self.place = TopicPartition(registration.physical_topic, registration.topic_id, index)
-        self.appender = PackedAppender(registration)
-        self.is_pool = registration.layout == "pool"
+        self.appender = new_appender(registration)
+        self.is_pool = registration.is_pool
+        self.cache_seconds = inf
         self.halt: Halt | None = None
         self.generation = 0
         self.leader_is_new_until = 0.0
@@ -78,6 +73,7 @@ class PartitionLog:
         self._services = services
         self._on_gone = on_gone
         self._scanner = Scanner(services.tailer.cluster, self.place, Scope(registration, index))
+        self.space = Space(self._scanner, self.appender, services.store)
         self._loader = Loader(self._scanner, services, self._halted)
         self._start = LogStart(self._scanner, self.appender, self.note_log_start)
         self._loading: asyncio.Task[None] | None = None
@@ -123,7 +119,7 @@ class PartitionLog:
             raise self._unavailable() from None
 
     async def find_start(self) -> None:
-        with _halt_as_error():
+        with halt_as_error():
             await self._start.find(self._loaded())
 
     def start_finding(self) -> asyncio.Task[Halt | None] | None:
@@ -161,6 +157,8 @@ class PartitionLog:
             return False
         self._saver.prune(ledger, producer_expiry_seconds, self.appender.log_start)
         self._begin_indexing(ledger)
+        if self.cache_seconds < inf:
+            self._history.drop_older_than(self.cache_seconds)
         return self._saver.is_due(ledger, is_urgent=stopping or self._must_be_saved())
 
     def plan_save(self, *, stopping: bool, may_draft: bool) -> Save | None:
@@ -255,13 +253,13 @@ class PartitionLog:
         self, lanes: Collection[VirtualPartition], position: int
     ) -> dict[VirtualPartition, VirtualOffset]:
         history = self._loaded()
-        with _halt_as_error():
+        with halt_as_error():
             async with history.turn_to_read():
                 found = await history.counters_at(PhysicalOffset(max(position, history.origin.position)))
         return {lane: max(found.counters.get(lane, _ZERO), self.appender.earliest(lane)) for lane in lanes}
 
     async def find_times(self, searches: Collection[TimeSearch]) -> None:
-        with _halt_as_error():
+        with halt_as_error():
             await find_times(self._quiet_reads(), searches)
 
     async def floors_by_size(self, limits: dict[VirtualPartition, float]) -> Counters:
@@ -382,7 +380,7 @@ class PartitionLog:
         return max(len(self._loaded().ledger.counters), MOST_LANES + 1) if is_counted else self._lanes
 
     def _begin_indexing(self, ledger: Ledger) -> None:
-        is_allowed = self._services.store.state.levels.active >= POOL_LEVEL
+        is_allowed = self._services.store.state.levels.active >= POOL_LEVEL and not ledger.scope.is_keyed
         if self.appender.indexer is None and is_allowed and (self.is_pool or self._lanes > 1):
             self.appender.indexer = Indexer(ledger)
 
@@ -420,7 +418,7 @@ class PartitionLog:
         if self._history is not None:
             self._history.close()
             self.interrupted()
-        self._history = None if ledger is None else History(ledger, self._scanner, self._services.cache)
+        self._history = None if ledger is None else new_history(ledger, self._scanner, self._services)
         self.appender.ledger, self.appender.at_log_start = ledger, {}
         self._quiet = self.appender.indexer = None
         if self._history is not None:

@@ -1,7 +1,8 @@
 """Reads of a physical partition away from its tail, which find out what the counters were."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from operator import attrgetter
 
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.events import Event, Halt, Passed, Placed, Reset
@@ -15,6 +16,8 @@ from kremap.wire.batch import read_header, split_batches
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _SCAN_BYTES = 256 * 1024
+_NEAR_BYTES = 512 * 1024  # a search ends when reading on is as cheap
+_POSITION = attrgetter("position")
 
 
 class Scanner:
@@ -63,6 +66,12 @@ class Scanner:
                 truncated_at = ledger.position
         if truncated_at is not None:
             raise _truncated(truncated_at)
+        if self.scope.is_keyed:  # its records tell their own offsets
+            ledger = next(saved.ledgers(self.scope), None) or Ledger(self.scope, PhysicalOffset(0))
+            if ledger.position < log_start:
+                ledger.position = ledger.whole_since = log_start
+                ledger.note_gap(log_start)
+            return ledger, log_start
         first = max(log_start, PhysicalOffset(self.scope.adopted_at))
         known = counted if counted and counted.position >= first else None
         if recounted := await self._recount(first, end, known):
@@ -118,28 +127,58 @@ class Scanner:
                 return event.checkpoint
         return None
 
+    async def search(
+        self, low: Checkpoint, until: int, reset_at: int, is_early: Callable[[Counters], bool]
+    ) -> Checkpoint:
+        """A point close before the one at which `is_early` turns false, and not before `low`."""
+        left, right = int(low.position), until
+        while right - left > (1 if left < self.scope.adopted_at else self.near_records):
+            middle = (left + right) // 2
+            found = self.scope.known_checkpoint(PhysicalOffset(middle))
+            found = found or await self.waypoint_after(middle, right, reset_at)
+            if found and is_early(found.counters):
+                low, left = max(found, low, key=_POSITION), max(middle, found.position)
+            else:
+                right = middle
+        return low
+
+    async def leap(self, low: int, until: int, reset_at: int) -> Checkpoint | None:
+        """One of the last waypoints before a position, unless `low` is about as close."""
+        span = 0
+        while until - (span := max(2 * span, self.near_records)) > low:
+            if found := await self.waypoint_after(until - span, until, reset_at):
+                return found if found.position > low else None
+        return None
+
+    @property
+    def near_records(self) -> int:
+        return 1 + int(_NEAR_BYTES / self.bytes_per_record)
+
     async def count_back(
         self, position: PhysicalOffset, until: int, *, known: Checkpoint | None = None, reset_at: int = -1
     ) -> Checkpoint | None:
         """The counters at a position: those at the next waypoint, less what lies between.
 
         `known` stands in if no waypoint comes before `until`. Without it, there may be no answer.
+        In a compacted pool, a counter may be anywhere between its lane's last record and its next.
         """
         if adopted := self.scope.known_checkpoint(position):
             return adopted
-        used: list[tuple[int, VirtualPartition, int]] = []
+        used: list[tuple[int, VirtualPartition, VirtualOffset, int]] = []
         async for event in self.events(Ledger(self.scope, position, reset_at=reset_at), until):
             if isinstance(event, Placed):
-                used.append((event.position, event.lane, event.end - event.offset))
+                used.append((event.position, event.lane, event.offset, event.end - event.offset))
             elif isinstance(event, Passed | Reset) and event.checkpoint.position >= position:
                 known = event.checkpoint
                 break
         if known is None:
             return None
         counters: Counters = dict(known.counters)
-        for at, lane, width in used:
+        for at, lane, first, width in reversed(used):
             if at < known.position:
-                counters[lane] = VirtualOffset(counters.get(lane, 0) - width)
+                counters[lane] = (
+                    first if self.scope.is_keyed else VirtualOffset(counters.get(lane, 0) - width)
+                )
         return Checkpoint(position, counters)
 
 

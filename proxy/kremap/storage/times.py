@@ -1,4 +1,4 @@
-"""Finds records by their time in the layout `packed`, for many lanes in one pass over the blocks.
+"""Finds records by their time, for many lanes in one pass over the blocks.
 
 The broker knows only where any lane first reaches a time. One record that is far ahead puts that place early
 for all lanes, so the pass may be long.
@@ -37,7 +37,7 @@ async def find_times(quiet: QuietReads, searches: Collection[TimeSearch]) -> Non
         nearest = min(max(waiting[-1].position, history.origin.position), until)
         if at is None or nearest > at.position + _NEAR_BLOCKS * history.records_per_block():
             async with history.turn_to_read():
-                at = await history.counters_at(PhysicalOffset(nearest))
+                at = await history.place_to_read(PhysicalOffset(nearest))
             for lane in [lane for lane, each in unanswered.items() if _is_past(each, at)]:
                 del unanswered[lane]
         else:

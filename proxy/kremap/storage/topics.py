@@ -10,19 +10,14 @@ from kremap.storage.lanes import LaneLog
 from kremap.storage.partition import PartitionLog
 from kremap.storage.services import Services
 
-_LAYOUTS: dict[str, Callable[[Registration, PhysicalPartition, Services, Callable[[], None]], LaneLog]] = {
-    "packed": PartitionLog,
-    "pool": PartitionLog,
-}
-
 
 class PhysicalTopic:
     def __init__(self, registration: Registration, services: Services, on_gone: Callable[[], None]) -> None:
         self.name = registration.physical_topic
         self.id = registration.topic_id
         self.is_open = True
-        self.logs = [
-            _LAYOUTS[registration.layout](registration, PhysicalPartition(index), services, on_gone)
+        self.logs: list[LaneLog] = [
+            PartitionLog(registration, PhysicalPartition(index), services, on_gone)
             for index in range(registration.physical_partitions)
         ]
 

@@ -117,13 +117,35 @@ async def _unfinished_at(connection: Connection) -> dict[str, set[str]]:
     return found
 
 
-async def list_groups(cluster: Cluster) -> set[str]:
+async def listed_groups(cluster: Cluster) -> list[Message]:
     await cluster.describe([])
-    groups: set[str] = set()
+    groups: list[Message] = []
     for response in await _ask_all(cluster, lambda connection: connection.call(Api.LIST_GROUPS, {})):
         requests.check(response.error_code, "listing groups")
-        groups.update(each.group_id for each in response.groups if each.protocol_type != "share")
+        groups += response.groups
     return groups
+
+
+async def list_groups(cluster: Cluster) -> set[str]:
+    return {each.group_id for each in await listed_groups(cluster) if each.protocol_type != "share"}
+
+
+async def members_of(via: Connection, group: str) -> list[Message]:
+    """Under either protocol, as its coordinator describes them. One that may not be described has none."""
+    (described,) = (await via.call(Api.DESCRIBE_GROUPS, {"groups": [group]})).groups
+    if described.error_code not in (ErrorCode.group_id_not_found, ErrorCode.group_authorization_failed):
+        requests.check(described.error_code, f"describing the group {group}")
+    is_classic = not described.error_code and described.group_state != "Dead"
+    if not is_classic and Api.CONSUMER_GROUP_DESCRIBE in via.versions:
+        (described,) = (await via.call(Api.CONSUMER_GROUP_DESCRIBE, {"group_ids": [group]})).groups
+    return list(described.members)
+
+
+async def has_members(cluster: Cluster, group: str) -> bool:
+    async def attempt() -> bool:
+        return bool(await members_of(await coordinator(cluster, group, GROUP), group))
+
+    return await requests.retrying(cluster, [], attempt)
 
 
 async def group_exists(cluster: Cluster, group: str) -> bool:

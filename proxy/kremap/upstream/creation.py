@@ -37,11 +37,13 @@ class NewTopic(NamedTuple):
 class Creator:
     """Each method returns the broker's result for the topic, which may be an error."""
 
-    def __init__(self, via: Connection) -> None:
-        self._via = via
+    def __init__(self, via: Connection, version: int | None = None) -> None:
+        self._via, self._version = via, version
 
     async def ask(self, topic: NewTopic, *, validate_only: bool) -> Message:
-        return await requests.create_topic(self._via, *topic, validate_only=validate_only)
+        return await requests.create_topic(
+            self._via, *topic, validate_only=validate_only, version=self._version
+        )
 
     async def rehearse(self, topic: NewTopic) -> Message:
         """Has the configs checked and the defaults told. A broker charges the quota for that too."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from uuid import UUID
 
-from kremap.config.rules import is_compacted
+from kremap.config.policies import is_compacted
 from kremap.log.fields import Record
 from kremap.log.state import PREFERRED_SETTINGS, REQUIRED_SETTINGS
 from kremap.telemetry.logs import log

@@ -238,6 +238,22 @@ async def append(cluster: Cluster, place: TopicPartition, records: Iterable[Reco
     return end
 
 
+async def delete_records(cluster: Cluster, starts: Mapping[TopicPartition, int]) -> None:
+    """Those before these offsets, in one topic."""
+
+    async def attempt() -> None:
+        for led in grouped((cluster.leader(each).broker_id, each) for each in starts).values():
+            rows = [{"partition_index": place.partition, "offset": starts[place]} for place in led]
+            asked = {"topics": [{"name": led[0].topic, "partitions": rows}], "timeout": timedelta(seconds=30)}
+            connection = await _at_leader(cluster, led[0], "write")
+            for row in (
+                (await connection.call(Api.DELETE_RECORDS, asked, wait_ms=30_000)).topics[0].partitions
+            ):
+                check(row.error_code, f"deleting the first records of {led[0].topic}")
+
+    await retrying(cluster, list(starts), attempt)
+
+
 async def producer_state(cluster: Cluster, place: TopicPartition, producer_id: int) -> Message | None:
     """What the leader knows of a producer."""
 
@@ -337,6 +353,7 @@ async def create_topic(
     configs: Mapping[str, str | None],
     *,
     validate_only: bool = False,
+    version: int | None = None,
 ) -> Message:
     """The broker's result, which may be an error."""
     topic = {
@@ -346,7 +363,7 @@ async def create_topic(
         "configs": [{"name": key, "value": value} for key, value in configs.items()],
     }
     request = {"topics": [topic], "timeout": timedelta(seconds=30), "validate_only": validate_only}
-    return (await via.call(Api.CREATE_TOPICS, request, wait_ms=30_000)).topics[0]
+    return (await via.call(Api.CREATE_TOPICS, request, version, wait_ms=30_000)).topics[0]
 
 
 async def retrying(

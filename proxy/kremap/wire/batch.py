@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from kremap.wire.compression import Codec, inflate
+from kremap.wire.compression import Codec, deflate, inflate
 from kremap.wire.primitives import INT64_MAX, Buffer, Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk import RawRecord, split_records
 
@@ -167,6 +167,25 @@ def build_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> list[
         crc = crc32c(part, crc)
     parts[0] = _UNCHECKED.pack(0, _CHECKED_AT - LENGTH_END + writer.size, -1, MAGIC, crc) + parts[0]
     return parts
+
+
+def assemble(
+    records: bytes | memoryview,
+    stamp: Stamp,
+    offset: int,
+    last_delta: int,
+    base_time: int,
+    latest: int,
+    count: int,
+) -> bytes:
+    """A batch around records that are encoded already, in the codec of the stamp's attributes."""
+    producer_id, epoch, sequence, attributes = stamp
+    body = deflate(attributes & CODEC_BITS, records) if attributes & CODEC_BITS else records
+    checked = _CHECKED.pack(attributes, last_delta, base_time, latest, producer_id, epoch, sequence, count)
+    crc = crc32c(body, crc32c(checked))
+    return b"".join(
+        (_UNCHECKED.pack(offset, HEADER_BYTES - LENGTH_END + len(body), -1, MAGIC, crc), checked, body)
+    )
 
 
 def build_gzipped_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> memoryview:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 import cramjam
+import lz4.frame
 import zstandard
 
 from kremap.wire.interpreter import blank
@@ -42,6 +43,7 @@ class Codec(IntEnum):
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.zstd = zstandard.ZstdDecompressor()
+        self.zstd_compressor = zstandard.ZstdCompressor(1)
 
 
 _contexts = _Contexts()
@@ -81,6 +83,20 @@ def inflate_as_kafka(codec: int, data: memoryview, limit: int, pieces: int = _AN
     except (cramjam.DecompressionError, zlib.error, BadLz4) as error:
         raise Undecodable(f"the records are not valid {Codec(codec).name.lower()}: {error}") from None
     raise Undecodable(f"unknown compression type {codec}")
+
+
+def deflate(codec: int, data: bytes | memoryview) -> bytes | memoryview:
+    """At each codec's fastest, in a framing that every client reads."""
+    match codec:
+        case Codec.GZIP:
+            return zlib.compress(data, 1, _GZIP_WINDOW)
+        case Codec.SNAPPY:
+            return bytes(cramjam.snappy.compress_raw(data))
+        case Codec.LZ4:
+            return bytes(lz4.frame.compress(data, block_linked=False, store_size=False))
+        case Codec.ZSTD:
+            return _contexts.zstd_compressor.compress(data)
+    return data
 
 
 def _inflate_gzip(data: memoryview, limit: int, pieces: int) -> memoryview:

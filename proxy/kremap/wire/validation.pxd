@@ -16,6 +16,7 @@ cdef class Limits:
     cdef public bint log_append_time, is_quick
     cdef public long long inflated
     cdef public object latest_timestamp, append_time
+    cdef public bint is_compacted
 
 
 @cython.locals(header=Header)

@@ -27,6 +27,10 @@ from kremap.wire.walk import MalformedRecords, check_records
 MAX_RECORDS = 2**24
 MAX_BLOCKS = 2**17  # of a codec, in one batch
 
+# Of a batch for a compacted topic. The event loop rebuilds it, on every replica.
+MAX_UNPACKED_BYTES = 16 * 2**20
+_UNPACKED_RECORD_BYTES = 32  # at the least
+_LARGEST_TIME = 2**59
 # What can be checked in a few milliseconds: bytes, inflated or not, and blocks.
 _QUICK_BYTES = 4 * 2**20
 _QUICK_BLOCKS = 2048
@@ -52,6 +56,7 @@ class Limits:
     # In a pool, the broker sees no topic's own configs, and so the proxy does these two as well.
     latest_timestamp: int | None = None
     append_time: int | None = None
+    is_compacted: bool = False  # then each record is stored by itself
 
 
 def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
@@ -76,7 +81,7 @@ def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
     claims_append_time = header.attributes & LOG_APPEND_TIME
     if claims_append_time and limits.log_append_time:
         raise KafkaError(ErrorCode.invalid_timestamp, "a producer may not set the type LogAppendTime")
-    latest = _walk(batch, header, limits) if limits.walk else header.max_timestamp
+    latest = _walk(batch, header, limits) if limits.walk or limits.is_compacted else header.max_timestamp
     if limits.latest_timestamp is not None and latest > limits.latest_timestamp:
         message = f"the timestamp {latest} is after the latest allowed, {limits.latest_timestamp}"
         raise KafkaError(ErrorCode.invalid_timestamp, message)
@@ -130,7 +135,9 @@ def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
     base, codec, body = header.base_timestamp, header.attributes & CODEC_BITS, batch[HEADER_BYTES:]
     try:
         records = _inflate(codec, body, limits) if codec else body
-        lowest, highest = check_records(records, header.record_count, NO_TIMESTAMP - base)
+        lowest, highest = check_records(
+            records, header.record_count, NO_TIMESTAMP - base, limits.is_compacted
+        )
     except InflatesTooFar as error:
         if limits.is_quick:
             raise TakesLong from None
@@ -139,11 +146,26 @@ def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
         raise KafkaError(ErrorCode.unknown_server_error, str(error)) from None
     except MalformedRecords as error:
         raise _invalid(str(error)) from None
+    if limits.is_compacted:
+        _check_for_cleaner(header, len(records), min(lowest, highest), highest, limits)
     earliest = limits.earliest_timestamp
     if earliest is not None and lowest <= highest and base + lowest < earliest:
         message = f"the timestamp {base + lowest} is before the earliest allowed, {earliest}"
         raise KafkaError(ErrorCode.invalid_timestamp, message)
     return max(batches.wrap_int64(base + highest), NO_TIMESTAMP)
+
+
+def _check_for_cleaner(header: Header, size: int, lowest: int, highest: int, limits: Limits) -> None:
+    """The cleaner gives a partition up at a negative timestamp, and the neighbours' records with it."""
+    base, most = header.base_timestamp, max(MAX_UNPACKED_BYTES, limits.max_bytes)
+    if max(size, header.record_count * _UNPACKED_RECORD_BYTES) > most:
+        raise KafkaError(
+            ErrorCode.message_too_large, f"unpacked, the batch would take more than {most} bytes"
+        )
+    if base + lowest < NO_TIMESTAMP or max(abs(base), abs(highest)) > _LARGEST_TIME:
+        raise KafkaError(
+            ErrorCode.invalid_timestamp, "in a compacted topic, no timestamp may be negative or vast"
+        )
 
 
 def _inflate(codec: int, body: memoryview, limits: Limits) -> memoryview:

@@ -19,8 +19,11 @@ cdef class RecordCursor:
     @cython.locals(length=cython.longlong, end=cython.longlong, headers=cython.longlong)
     cdef int next_record(self) except -1
 
-    @cython.locals(length=cython.longlong, index=Py_ssize_t)
+    @cython.locals(length=cython.longlong)
     cdef bint has_key(self, bytes prefix) except -1
+
+    @cython.locals(index=Py_ssize_t)
+    cdef bint has_bytes(self, Py_ssize_t at, bytes expected) except -1
 
 
 cdef long long _BATCH_HEADER_BYTES, _CODEC_AT, _SWITCH_BYTES
@@ -32,7 +35,7 @@ cpdef bint any_batch_begins_with_key(data, bytes prefix, bint if_compressed) exc
 @cython.locals(
     cursor=RecordCursor, lowest=cython.longlong, highest=cython.longlong, delta=cython.longlong, index=cython.longlong
 )
-cpdef tuple check_records(data, long long count, long long untimed)
+cpdef tuple check_records(data, long long count, long long untimed, bint needs_keys=*)
 
 @cython.locals(cursor=RecordCursor)
 cpdef first_record(data, long long count, matches)

@@ -1,4 +1,4 @@
-"""The walk over a batch's records: the only work that the proxy does per record.
+"""The walk over a batch's records: all work per record goes through it.
 
 This is plain Python, and runs as such. With the C types in `walk.pxd`, Cython compiles it. Nothing here
 may rely on integers overflowing, or on their not doing so.
@@ -69,10 +69,13 @@ class RecordCursor:
             length = min(self.varint(32), self.size - self.at)
         except MalformedRecords:  # a broker may cut the last batch short
             return False
+        return length >= len(prefix) and self.has_bytes(self.at, prefix)
+
+    def has_bytes(self, at: int, expected: bytes) -> bool:
         index = 0
-        while index < min(len(prefix), length) and self.data[self.at + index] == prefix[index]:
+        while index < len(expected) and self.data[at + index] == expected[index]:
             index += 1
-        return index == len(prefix)
+        return index == len(expected)
 
     def next_record(self) -> int:
         length = self.varint(32)
@@ -97,7 +100,9 @@ class RecordCursor:
         return 0
 
 
-def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[int, int]:
+def check_records(
+    data: memoryview | bytes, count: int, untimed: int, needs_keys: bool = False
+) -> tuple[int, int]:
     """Checks that `data` is exactly `count` records, numbered from 0.
 
     Returns the lowest and the highest timestamp delta. The lowest leaves out `untimed`, the delta of a
@@ -110,6 +115,8 @@ def check_records(data: memoryview | bytes, count: int, untimed: int) -> tuple[i
         cursor.next_record()
         if cursor.offset_delta != index:
             raise MalformedRecords(f"record {index} has the offset delta {cursor.offset_delta}")
+        if needs_keys and cursor.key_length < 0:
+            raise MalformedRecords(f"record {index} has no key, and the topic is compacted")
         delta = cursor.timestamp_delta
         highest = max(highest, delta)
         if delta != untimed:

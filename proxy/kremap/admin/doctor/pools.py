@@ -7,18 +7,21 @@ from kio.schema.errors import ErrorCode
 
 from kremap.access.rights import Right, Rights
 from kremap.admin.doctor.finding import Finding
-from kremap.admin.doctor.topics import lacking_acl, weak_acknowledgement
+from kremap.admin.doctor.topics import cannot_cut, lacking_acl, weak_acknowledgement
 from kremap.admin.pools import FENCE_ADVICE
 from kremap.backend import Backend
-from kremap.config.rules import FENCE_TOPIC, POOL_PREFIX, is_compacted
-from kremap.control import homes, looking, pools
+from kremap.config.policies import COMPACT_AND_DELETE, policy_of
+from kremap.config.rules import FENCE_TOPIC, POOL_PREFIX
+from kremap.config.streams import application_of, is_repartition
+from kremap.control import homes, looking
 from kremap.control.acls import TopicAcls
+from kremap.control.choosing import Chooser, NoPool, Wanted
 from kremap.control.placement import place
-from kremap.log.directory import LANES_PER_PARTITION
+from kremap.log.keyed_configs import MIN_LAG_MS, SAFE_LAG_MS
 from kremap.log.levels import POOL_LEVEL
 from kremap.log.registration import Registration
 from kremap.log.safeguards import UNCLEAN_ELECTION
-from kremap.upstream import requests
+from kremap.upstream import coordinators, requests
 from kremap.wire.errors import KafkaError, error_name
 from kremap.wire.messages import Message
 
@@ -86,26 +89,48 @@ async def _examine_pool(backend: Backend, topic: Message) -> AsyncIterator[Findi
     settings = await requests.settings(backend.cluster, name)
     if len(topic.partitions) > pool.broker_partitions:
         yield Finding("fail", name, f"has got partitions on the broker; run `kremap repair {name}`")
-    if is_compacted(settings):
-        yield Finding("fail", name, "is compacted; set cleanup.policy=delete")
+    if policy_of(settings) != pool.policy:
+        yield Finding(
+            "fail", name, f"has cleanup.policy={policy_of(settings)}; set cleanup.policy={pool.policy}"
+        )
+    if pool.is_keyed and int(settings.get(MIN_LAG_MS, SAFE_LAG_MS)) < SAFE_LAG_MS:
+        risk = "so the cleaner may overtake a replica, which then has to load the partition again"
+        yield Finding("warn", name, f"has {MIN_LAG_MS}={settings[MIN_LAG_MS]}, under an hour, {risk}")
+    tenant_names = [each.name for each in state.directory.tenants(pool.topic_id)]
+    if (pool.policy == COMPACT_AND_DELETE or any(map(is_repartition, tenant_names))) and (
+        lacking := cannot_cut(topic)
+    ):
+        yield lacking
+    if len(applications := await _applications(backend, tenant_names)) > 1:
+        risk = "one that stops would keep all the others' records for ever; give each a pool of its own"
+        yield Finding("warn", name, f"holds the repartition topics of {_some(applications)}: {risk}")
     if settings.get(UNCLEAN_ELECTION) == "true":
         yield Finding("fail", name, f"set {UNCLEAN_ELECTION}=false, or a failover can stop a partition")
     if weak := weak_acknowledgement(name, topic, settings):
         yield weak
     yield _examine_room(backend, pool)
-    with suppress(pools.NoPool):  # the fence topic's fault, which is a finding already
-        chooser = pools.Chooser(backend.store)
+    with suppress(NoPool):  # the fence topic's fault, which is a finding already
+        chooser = Chooser(backend.store)
         tenants = (
-            pools.Wanted(each.name, 1, dict(each.configs)) for each in state.directory.tenants(pool.topic_id)
+            Wanted(each.name, 1, dict(each.configs)) for each in state.directory.tenants(pool.topic_id)
         )
         if causes := {each.name: cause for each in tenants if (cause := await chooser.misfit(pool, each))}:
             lack = f"gives less than {_some(causes)} asked for: {causes[min(causes)]}"
             yield Finding("fail", name, f"{lack}; run `kremap provision` with the pool's earlier configs")
 
 
+async def _applications(backend: Backend, names: Collection[str]) -> set[str]:
+    """Those of Kafka Streams that have a repartition topic among these."""
+    groups: set[str] = set()
+    if repartitioned := list(filter(is_repartition, names)):
+        with suppress(KafkaError):
+            groups = await coordinators.list_groups(backend.cluster)
+    return {application_of(name, groups) for name in repartitioned}
+
+
 def _examine_room(backend: Backend, pool: Registration) -> Finding:
     directory = backend.store.state.directory
-    lanes, most = directory.live_lanes[pool.topic_id], pool.physical_partitions * LANES_PER_PARTITION
+    lanes, most = directory.live_lanes[pool.topic_id], pool.virtual_partitions
     topics = len(directory.tenants(pool.topic_id))
     summary = f"holds {topics:,} topic(s), with {lanes:,} of at most {most:,} partitions"
     declared = backend.config.pools.get(homes.pool_name(pool))

@@ -6,7 +6,9 @@ from kremap.admin.doctor.finding import Finding
 from kremap.admin.state_topic import OWN_PARTITIONS
 from kremap.backend import Backend
 from kremap.config import Rule
-from kremap.config.rules import OWN_TOPICS, STATE_TOPIC, is_compacted
+from kremap.config.policies import is_compacted
+from kremap.config.rules import OWN_TOPICS, STATE_TOPIC
+from kremap.config.streams import is_repartition
 from kremap.control import homes
 from kremap.control.routes import Refusal, Remapped
 from kremap.control.survey import survey
@@ -22,7 +24,7 @@ from kremap.wire.errors import ErrorCode, error_name
 from kremap.wire.messages import Message
 
 # Kafka's AclOperation codes, which are the bits of "authorized operations".
-_OPERATIONS = {"READ": 3, "WRITE": 4, "DESCRIBE_CONFIGS": 10}
+_OPERATIONS = {"READ": 3, "WRITE": 4, "DELETE": 6, "DESCRIBE_CONFIGS": 10}
 
 
 async def examine_topics(backend: Backend) -> AsyncIterator[Finding]:
@@ -61,6 +63,11 @@ def lacking_acl(topic: Message, *needed: str) -> Finding | None:
     ]
     message = f"missing ACL: allow the proxy's principal {', '.join(missing)} on the topic {topic.name}"
     return Finding("fail", topic.name, message) if missing else None
+
+
+def cannot_cut(topic: Message) -> Finding | None:
+    lacking = lacking_acl(topic, "WRITE", "DELETE")
+    return lacking and Finding("warn", topic.name, f"{lacking.message}, or deleted records are only hidden")
 
 
 async def _examine_own_topic(backend: Backend, topic: Message) -> Finding:
@@ -146,6 +153,8 @@ async def _examine_topic(backend: Backend, name: str, rule: Rule | None) -> Asyn
         yield Finding("fail", name, "is compacted; set cleanup.policy=delete")
     elif isinstance(route, Remapped):
         yield await _compare(cluster, route, rule)
+        if is_repartition(name) and (lacking := cannot_cut(topic)):
+            yield lacking
         retained, lanes = (
             int(configs_of(described, inherited=True).get(RETENTION_BYTES, -1)),
             len(route.remapper.lanes(0)),

@@ -163,7 +163,7 @@ class Survey:
         """The next move of a topic whose row was removed: it was a plain topic before it had one."""
         if (found := self.placement(name)) is None:
             return None
-        if found.sources and (found.sources[0].registration is None or found.home.is_moving):
+        if found.sources and (found.sources[-1].registration is None or found.home.is_moving):
             return _go_back(found)
         return _stay(found) or _drop_copy(found)
 

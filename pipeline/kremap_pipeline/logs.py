@@ -27,7 +27,6 @@ from kremap_pipeline.topics import Topic
 
 CHUNK_BYTES = 2**20
 
-_NEAR_BYTES = 512 * 1024  # a search ends when reading on is as cheap
 _RETRY_SECONDS = 0.1
 _ZERO = VirtualOffset(0)
 _ATTRIBUTES_LOW_BYTE = 22
@@ -80,19 +79,8 @@ class Log:
                 ahead.exception()
 
     async def search(self, low: Checkpoint, until: int, is_early: Callable[[Counters], bool]) -> Checkpoint:
-        """A point close before the one at which `is_early` turns false, and not before `low`."""
-        left, right = int(low.position), until
         with self.explaining():
-            while right - left > (1 if left < self.scope.adopted_at else self._near_records):
-                middle = (left + right) // 2
-                found = self.scope.known_checkpoint(PhysicalOffset(middle))
-                found = found or await self.scanner.waypoint_after(middle, right, self.reset_at)
-                if found and is_early(found.counters):
-                    low = max(low, found, key=lambda checkpoint: checkpoint.position)
-                    left = max(middle, found.position)
-                else:
-                    right = middle
-        return low
+            return await self.scanner.search(low, until, self.reset_at, is_early)
 
     async def seek(
         self, low: Checkpoint, until: int, offsets: Counters, *, is_far: bool = False
@@ -101,6 +89,9 @@ class Log:
 
         If it `is_far`, many other lanes' records may lie between that and the first of these.
         """
+        if self.scope.is_keyed:
+            position = min(self.topic.position_of(*each) for each in offsets.items())
+            return low._replace(position=PhysicalOffset(min(max(position, low.position), until)))
         if all(low.counters.get(lane, 0) >= offset for lane, offset in offsets.items()) and not is_far:
             return low
         return await self.search(
@@ -109,12 +100,10 @@ class Log:
 
     async def leap(self, low: Checkpoint, until: int) -> Checkpoint:
         """One of the last waypoints before a position, or `low` if that is about as close."""
-        span = 0
+        if self.scope.is_keyed:  # the cleaner may have left none, and a migration writes none
+            return low
         with self.explaining():
-            while until - (span := max(2 * span, self._near_records)) > low.position:
-                if found := await self.scanner.waypoint_after(until - span, until, self.reset_at):
-                    return max(low, found, key=lambda checkpoint: checkpoint.position)
-        return low
+            return await self.scanner.leap(low.position, until, self.reset_at) or low
 
     async def skip_ahead(self, ledger: Ledger, until: int) -> Ledger:
         """For a pool, whose waypoints have the floors too. It knows no producer from before."""
@@ -145,10 +134,6 @@ class Log:
             if error.code != ErrorCode.offset_out_of_range:
                 raise
             raise Expired(f"records in {where} were deleted before they were read") from None
-
-    @property
-    def _near_records(self) -> int:
-        return 1 + int(_NEAR_BYTES / self.scanner.bytes_per_record)
 
     async def _collect(self, ahead: Awaitable[_Fetched] | None, position: int, committed: bool) -> _Fetched:
         """A fetch that went ahead times out if the reader is slow to come back for it."""

@@ -90,6 +90,12 @@ class OffsetRange:
         if size >= self.size or len(self._starts) == 1:
             cut = {lane: VirtualOffset(start + size) for lane, start in self._starts.items()}
             return self.before(cut), self.since(cut)
+        if self.topic.is_keyed:  # its lanes' offsets rise with the log's, so each gives its share
+            spans, whole = self.spans.items(), self.size
+            cut = {
+                lane: VirtualOffset(span.stop - len(span) * (whole - size) // whole) for lane, span in spans
+            }
+            return self.before(cut), self.since(cut)
         log = self.extent.log(cluster, self.topic)
         near = await log.search(
             self.extent.start, self.extent.end.position, lambda at: self.before(at).size <= size

@@ -74,6 +74,21 @@ class Topic:
         return self.registration.pool_id is not None
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether it is in a compacted pool."""
+        return self.registration.is_keyed
+
+    def position_of(self, partition: int, offset: int) -> int:
+        """In a compacted pool: from where to read, for the records from an offset on and their receipts."""
+        held = self.registration
+        origin, has_served = held.origins[partition], held.is_serving or held.returning
+        return (
+            max(origin.position_of(offset) - 1, origin.position)
+            if has_served and offset >= origin.base
+            else origin.first
+        )
+
+    @property
     def is_packed(self) -> bool:
         return self.is_remapped and not self.is_pooled
 

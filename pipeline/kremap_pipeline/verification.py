@@ -7,9 +7,8 @@ where two digests differ does it read a lane again, on both sides at once, to fi
 import hashlib
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Literal, NamedTuple
 from uuid import UUID
 
 import msgpack
@@ -18,42 +17,14 @@ from kremap.mapping import VirtualPartition
 from kremap.upstream.cluster import Cluster
 from kremap_pipeline.bundles import Executors
 from kremap_pipeline.errors import Expired, JobFailed, NothingToDo
-from kremap_pipeline.offset_ranges import OffsetRange, ranges_of
+from kremap_pipeline.findings import Difference, Finding, Pair, Side
+from kremap_pipeline.last_values import compare_last_values
+from kremap_pipeline.offset_ranges import OffsetRange, ends_by_lane, ranges_of
 from kremap_pipeline.records import Record, records_of
 from kremap_pipeline.topics import Directory, Topic
 
 _ATTEMPTS = 3
 _FIELDS = ("offset", "timestamp", "key", "value", "headers")
-
-
-class Difference(NamedTuple):
-    offset: int
-    kind: Literal["changed", "missing", "extra"]  # what the copy's record is
-    field: str | None = None  # the first that changed
-
-
-class Side(NamedTuple):
-    records: int  # in the range that was compared
-    digest: str
-    later_records: int
-
-
-class Finding(NamedTuple):
-    partition: int
-    start: int  # of the range that both sides hold
-    end: int
-    source: Side
-    copy: Side
-    difference: Difference | None
-
-
-@dataclass(frozen=True)
-class Pair:
-    """The offset ranges that hold the same lanes in the source and in the copy."""
-
-    source: list[OffsetRange]
-    copy: list[OffsetRange]
-    moved_on: bool  # clients write to the copy by now, so what follows the source's end is theirs
 
 
 @dataclass(frozen=True)
@@ -85,7 +56,12 @@ async def pair_up(directory: Directory, source: Topic, copy: Topic) -> Compariso
     lanes = range(source.registration.virtual_partitions)
     groups = [[lane for lane in each.spans if lane in lanes] for each in min(sources, copies, key=len)]
     moved_on = _has_taken_over(source, copy)
-    pairs = [Pair(_holding(sources, group), _holding(copies, group), moved_on) for group in groups if group]
+    ends = None
+    if source.is_keyed and not copy.is_remapped:
+        ends = (directory.state.cutovers.get(source.id) if moved_on else None) or ends_by_lane(copies)
+    pairs = [
+        Pair(_holding(sources, group), _holding(copies, group), moved_on, ends) for group in groups if group
+    ]
     return Comparison(source, copy, pairs)
 
 
@@ -160,7 +136,9 @@ class _Tally:
 async def _compare(cluster: Cluster, pair: Pair) -> list[Finding]:
     sources = [await offset_range.surviving(cluster) for offset_range in pair.source]
     copies = [await offset_range.surviving(cluster) for offset_range in pair.copy]
-    shared = _shared_ranges(sources, copies)
+    shared = _shared_ranges(sources, copies, moved_on=pair.moved_on)
+    if sources[0].topic.is_keyed or copies[0].topic.is_keyed:
+        return await compare_last_values(cluster, replace(pair, source=sources, copy=copies), shared)
     starts, ends = ({lane: getattr(span, end) for lane, span in shared.items()} for end in ("start", "stop"))
     sources = [offset_range.since(starts) for offset_range in sources]
     copies = [
@@ -180,13 +158,15 @@ async def _compare(cluster: Cluster, pair: Pair) -> list[Finding]:
     return findings
 
 
-def _shared_ranges(sources: list[OffsetRange], copies: list[OffsetRange]) -> dict[VirtualPartition, range]:
-    """Either side may have lost more to retention. A copy that has lost nothing to it has no such excuse."""
+def _shared_ranges(
+    sources: list[OffsetRange], copies: list[OffsetRange], *, moved_on: bool
+) -> dict[VirtualPartition, range]:
+    """Either side may have lost more to retention, or to clients. A copy that met neither has no excuse."""
     held = {lane: span for offset_range in sources for lane, span in offset_range.spans.items()}
     shared = {}
     for offset_range in copies:
         for lane, span in offset_range.spans.items():
-            start = max(held[lane].start, span.start if offset_range.extent.start.position else 0)
+            start = max(held[lane].start, span.start if moved_on or offset_range.extent.start.position else 0)
             shared[lane] = range(start, max(start, min(held[lane].stop, span.stop)))
     return shared
 

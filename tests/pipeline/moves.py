@@ -10,6 +10,7 @@ from kremap_pipeline.migration.migrate import with_backend
 from tests.support.batches import CODECS, SOME_TIME, Record, batch, batches_in
 from tests.support.proxies import POOLS, unique
 from tests.support.raw import EARLIEST, LATEST, ms, next_offset
+from tests.support.tables import TABLE_POOLS
 from tests.support.transactions import Transactional
 from tests.support.waiting import eventually
 
@@ -23,7 +24,10 @@ class Move:
         self.config_file = folder / f"{unique('config')}.json"
         self._command = command
         rule |= {"virtual_partitions": virtual, "physical_partitions": physical}
-        pools = {name: POOLS.get(name, {"physical_partitions": 3}) for name in rule.get("pools", ())}
+        pools = {
+            name: (TABLE_POOLS | POOLS).get(name, {"physical_partitions": 3})
+            for name in rule.get("pools", ())
+        }
         self.is_plain = not (self.copy or pools)
         config = {"kafka": kafka, "mapping": {"topics": {topic: rule}}, "pools": pools}
         self.config_file.write_text(json.dumps(config))

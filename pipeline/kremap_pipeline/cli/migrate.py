@@ -110,6 +110,8 @@ def migrate(
 
         async def work(backend: Backend, directory: Directory) -> list[Outcome]:
             run = Run(backend, directory, executors, options, notes())
+            if not topics:
+                _note_unnamed(run)
             return await migration.migrate(run, targets, progress)
 
         outcomes = migration.with_backend(config, work)
@@ -117,6 +119,16 @@ def migrate(
         report_one(outcomes[0], options, as_json=as_json)
     else:
         report_many(outcomes, options, as_json=as_json, were_named=bool(topics))
+
+
+def _note_unnamed(run: Run) -> None:
+    rules, held = run.backend.config.mapping, run.directory.state.registrations.values()
+    names = {each.name for each in held if each.is_serving} - rules.rules.keys()
+    if left := [name for name in names if (rule := rules.rule_for(name)) and rule.passes_through]:
+        run.note(
+            f"--all takes only topics that a rule names. {len(left):,} more, such as {min(left)}, are "
+            "remapped and match a rule of 1:1; name them in the command to make them plain"
+        )
 
 
 def _provision_pools(config: Config, names: set[str]) -> None:

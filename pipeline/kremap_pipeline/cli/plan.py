@@ -32,7 +32,7 @@ from kremap_pipeline.planning.obstacles import Readers
 from kremap_pipeline.planning.page import to_html
 from kremap_pipeline.planning.prices import Prices, built_in_prices, load_prices
 from kremap_pipeline.planning.report import Report, rows_in, rows_to, to_report
-from kremap_pipeline.planning.rules import pools_for, rules_for, to_config, to_resource
+from kremap_pipeline.planning.rules import pools_for, rules_for, to_config, to_resource, unfinished_rules
 from kremap_pipeline.planning.spreadsheet import read_inventory
 from kremap_pipeline.session import require_spark
 
@@ -169,7 +169,9 @@ def plan(
 
     made = make_plan(inventory, measured, terms)
     report = to_report(made, terms, provider=provider, quick=quick, window_hours=window, inventory=sheet)
-    rules, pools = rules_for(report, terms.mapping, inventory.partitions), pools_for(report)
+    rules = unfinished_rules(inventory.topics) | rules_for(report, terms.mapping, inventory.partitions)
+    pools = pools_for(report, rules, inventory.topics)
+    resource = config and given["write_resource"] and to_resource(rules, pools, config, terms.replicas)
     if given["as_json"]:
         print_json(report | {"rules": rules})
     else:
@@ -180,8 +182,8 @@ def plan(
         _write(path, to_config(rules, pools, config_file, config), mode=0o600)  # it may hold a password
         if rules:
             click.echo(f"Next: kremap migrate --all --cutover --drop-source -c {shlex.quote(path)}", err=True)
-    if config and (path := given["write_resource"]):
-        _write(path, to_resource(rules, pools, config, terms.replicas))
+    if resource:
+        _write(given["write_resource"], resource)
 
 
 def _choose_prices(

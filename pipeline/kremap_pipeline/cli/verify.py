@@ -12,10 +12,11 @@ from kremap_pipeline.cli.common import SparkOptions, spark_command, topics_or_al
 from kremap_pipeline.cli.progress import stage_progress
 from kremap_pipeline.errors import JobFailed, NoSuchTopic, NothingToDo, Stages
 from kremap_pipeline.extents import gather_few
+from kremap_pipeline.findings import Finding
 from kremap_pipeline.session import require_spark
 from kremap_pipeline.targets import targets_of
 from kremap_pipeline.topics import Directory, Topic
-from kremap_pipeline.verification import Comparison, Finding, compare_all, find_topics, pair_up
+from kremap_pipeline.verification import Comparison, compare_all, find_topics, pair_up
 
 _ROWS_SHOWN = 20
 _EXAMPLE = """\b
@@ -49,7 +50,8 @@ def verify(
     """Compare topics with their migrations' copies, record for record.
 
     It compares the offsets, timestamps, keys, values and headers of committed records, and names the first
-    offset that differs in each partition. It needs no proxy. Exits 1 if there is a difference.
+    offset that differs in each partition. Of a compacted topic it compares each key's last record. It
+    needs no proxy. Exits 1 if there is a difference.
     """
     if against and len(topics) != 1:
         raise click.UsageError("--against goes with one topic")
@@ -129,6 +131,8 @@ def _report_many(verdicts: dict[str, _Verdict | JobFailed], as_json: bool) -> No
         for name, each in verdicts.items()
     ]
     failed = [each for each in reports if each["error"]]
+    if not reports:
+        click.echo("Note: no topic that the config names has both a source and a copy.", err=True)
     if as_json:
         print_json({"topics": reports, "failed": len(failed)})
     else:

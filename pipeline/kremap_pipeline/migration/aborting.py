@@ -1,6 +1,7 @@
 """`kremap migrate --abort`: deletes a target that clients don't get."""
 
 from kremap.admin.freeze import Phases
+from kremap.control import homes
 from kremap_pipeline.errors import JobFailed, NothingToDo
 from kremap_pipeline.migration import lifecycle, pair
 from kremap_pipeline.migration.dropping import forget
@@ -21,6 +22,7 @@ async def abort(run: Run, outcome: Outcome) -> None:
     doomed: Topic | None = copy
     if copy.registration.is_serving:
         doomed = holders.get(copy.registration.heir_id) if copy.registration.heir_id else None
+        doomed = doomed or await _unregistered_heir(run, outcome, copy)
         if not (doomed or copy.registration.returning):
             raise NothingToDo(f"{copy.stored_name} is live; to leave it, use --rollback or a rule of 1:1")
         await phases.move("live")
@@ -37,6 +39,19 @@ async def abort(run: Run, outcome: Outcome) -> None:
         await lifecycle.delete(run.backend, doomed, run.note, phases.confirm)
         outcome.dropped = doomed.stored_name
         await forget(run.backend, doomed.id)
+
+
+async def _unregistered_heir(run: Run, outcome: Outcome, copy: Topic) -> Topic | None:
+    """As a way out leaves it that stops right after creating the plain topic."""
+    plain = await run.directory.stored(copy.name) if outcome.target.is_plain else None
+    known = run.directory.state.named(copy.name)
+    if (
+        plain is None
+        or homes.successor(plain.id, known)
+        or len(plain.places) != copy.remapper.virtual_partitions
+    ):
+        return None
+    return plain if await _is_unused(run, plain) else None
 
 
 async def _tidy_up(run: Run, outcome: Outcome) -> None:

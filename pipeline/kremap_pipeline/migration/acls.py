@@ -16,6 +16,9 @@ _ANY, _MATCHING, _LITERAL, _ALLOW = 1, 2, 3, 3
 _ALL, _READ, _WRITE, _DESCRIBE_CONFIGS = 2, 3, 4, 10
 _EVERYONE = "User:*"
 _POOL_UNCHECKED = f"there are no ACLs to check. Clients must be able to read {FENCE_TOPIC}, and no pool"
+_MAY_BE_OPEN = (
+    "records go to a topic that has no ACL. Under allow.everyone.if.no.acl.found, anyone can read them there"
+)
 _NOTHING_TO_COMPARE = (
     "there are no ACLs to compare. If rights are IAM policies or role bindings, those of the clients and of "
     "the proxy must name the topic that they are switched to, and the job's must cover all groups"
@@ -31,6 +34,8 @@ async def see_to(run: Run, old: str, new: str, *, is_remapped: bool) -> None:
         await _copy(run.cluster, old, new, run.note)
     if run.options.switches:
         await _require_all(run.cluster, old, new, run.note, is_remapped=is_remapped)
+    else:
+        await _require_denials(run, old, new)
 
 
 async def see_to_pool(run: Run, name: str, pool: str) -> None:
@@ -45,6 +50,8 @@ async def see_to_pool(run: Run, name: str, pool: str) -> None:
         if error.code == ErrorCode.cluster_authorization_failed and not run.options.switches:
             return
         raise
+    if own and not shared:
+        run.note(_MAY_BE_OPEN)
     reaching = await _of_clients(
         cluster, [each for each in shared if each.operation in (_READ, _WRITE, _ALL)]
     )
@@ -85,6 +92,22 @@ async def _require_no_others(cluster: Cluster, old: str, new: str) -> None:
         raise JobFailed(
             f"{new} has ACLs that {old} lacks: {_listed(others)}; remove them, or add them to {old}"
         )
+
+
+async def _require_denials(run: Run, old: str, new: str) -> None:
+    """A copy that doesn't serve yet can be read on the broker all the same."""
+    if not await offers(run.cluster, Api.DESCRIBE_ACLS):
+        return
+    try:
+        before, after = await _acls(run.cluster, old) or set(), await _acls(run.cluster, new) or set()
+    except KafkaError as error:
+        if error.code == ErrorCode.cluster_authorization_failed:
+            return
+        raise
+    if before and not after:
+        run.note(_MAY_BE_OPEN)
+    elif missing := [each for each in _lacking(before, after) if each.permission != _ALLOW]:
+        raise JobFailed(f"{new} lacks these ACLs of {old}: {_listed(missing)}; add them, or pass --copy-acls")
 
 
 async def _require_all(cluster: Cluster, old: str, new: str, note: Note, *, is_remapped: bool) -> None:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from kremap.backend import Backend
-from kremap.config import ConfigError
-from kremap.config.rules import is_compacted
+from kremap.config.policies import is_compacted
 from kremap.log.headroom import HEADROOM, MAX_MESSAGE_BYTES, with_headroom
 from kremap.log.registration import Registration
 from kremap.log.safeguards import UNCLEAN_ELECTION
@@ -78,7 +77,7 @@ def inheritance_of(directory: Directory, target: Target, source: Topic, found: S
     """The copy's configs, given those that were `found` on its source."""
     if is_compacted(found.effective):
         raise JobFailed(
-            f"{source.stored_name} is compacted, and a remapped topic can't be; take its rule out"
+            f"{source.stored_name} is compacted, so only a compacted pool can hold it; give its rule pools"
         )
     own = {"cleanup.policy": "delete"}
     if found.effective.get(UNCLEAN_ELECTION) == "true":  # a log that loses counted records is refused
@@ -90,12 +89,7 @@ def inheritance_of(directory: Directory, target: Target, source: Topic, found: S
 
 def _limit(directory: Directory, target: Target, source: Topic, found: Settings) -> int:
     """The `max.message.bytes` that the copy's clients are to have."""
-    declared = target.rule.config.get(MAX_MESSAGE_BYTES)
-    if declared is None:
-        return settings.promised_bytes(directory, source, found)
-    if not declared.isdecimal():
-        raise ConfigError(f"mapping.topics: {MAX_MESSAGE_BYTES} must be a whole number, not {declared!r}")
-    return int(declared)
+    return settings.declared_limit(target.rule.config) or settings.promised_bytes(directory, source, found)
 
 
 async def _empty_copy(

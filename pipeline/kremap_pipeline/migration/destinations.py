@@ -12,8 +12,11 @@ from kremap.wire.api import Api
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.extents import measure, of_pool
 from kremap_pipeline.migration.abilities import offers
+from kremap_pipeline.migration.groups import Positions
+from kremap_pipeline.migration.keying import Keying
 from kremap_pipeline.migration.packing import Packing
 from kremap_pipeline.migration.producer import Producer, transactional_id
+from kremap_pipeline.migration.renumbering import first_cursors
 from kremap_pipeline.migration.settings import read_settings
 from kremap_pipeline.migration.task import Destination
 from kremap_pipeline.migration.unpacking import Cursor, Unpacking
@@ -31,6 +34,13 @@ async def destinations_of(
     if shared is None:
         raise JobFailed(f"the state topic no longer says where {origin.stored_name} took over")
     max_bytes = (await read_settings(directory.cluster, target.log_name)).max_bytes
+    if target.is_keyed:
+        extents = await measure(directory, target, committed=False)
+        return [
+            Keying(target, each.partition, max_bytes, each.end, each.floors)
+            for each in extents
+            if target.remapper.lanes(each.partition)
+        ]
     if target.is_pooled:
         return await _packings_in_pool(directory, target, max_bytes, shared)
     if target.is_remapped:
@@ -81,6 +91,18 @@ async def destinations_out(directory: Directory, origin: Topic, heir: Topic) -> 
             fills_skips=True,
         )
         for index in range(origin.remapper.physical_partitions)
+    ]
+
+
+async def destinations_anew(
+    directory: Directory, origin: Topic, heir: Topic, positions: Positions
+) -> list[Destination]:
+    """For an empty plain topic, whose offsets count from 0."""
+    producer = await Producer.claim(directory.cluster, transactional_id(origin.id, heir.id))
+    max_bytes = (await read_settings(directory.cluster, heir.stored_name)).max_bytes
+    return [
+        Unpacking(heir, max_bytes, producer.id, first_cursors(each, positions, 0), epoch=producer.epoch)
+        for each in await ranges_of(directory, origin)
     ]
 
 

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from uuid import UUID
 
+from kremap.admin.freeze import Phases
 from kremap.backend import Backend
-from kremap.upstream.tasks import now
+from kremap.upstream import coordinators
+from kremap.upstream.tasks import now, wall_ms
 from kremap_pipeline.errors import JobFailed, NothingToDo
+from kremap_pipeline.findings import Finding
 from kremap_pipeline.migration import groups, lifecycle, pair
 from kremap_pipeline.migration.replication import log_ends, require_replicated
 from kremap_pipeline.migration.run import Outcome, Run, failing, for_each, gather_each, unharmed
 from kremap_pipeline.offset_ranges import lane_ends
 from kremap_pipeline.topics import Topic
-from kremap_pipeline.verification import Comparison, Finding, compare_all, pair_up
+from kremap_pipeline.verification import Comparison, compare_all, pair_up
 
 _POLL_SECONDS = 0.5
+_DELETION_MS = 120_000  # longer than its tries can take
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,7 @@ async def drop_sources(run: Run, outcomes: list[Outcome], progress: Callable[[in
             with failing([drop.outcome]):
                 _require_same(drop.comparison, findings)
         await _await_members(run, unharmed(drops))
+        await _require_unread(run, unharmed(drops))
     await for_each(unharmed(drops), lambda drop: _delete(run, drop))
 
 
@@ -162,18 +167,35 @@ async def _await_members(run: Run, drops: list[_Drop]) -> None:
             await asyncio.sleep(_POLL_SECONDS)
 
 
+async def _require_unread(run: Run, drops: list[_Drop]) -> None:
+    """A group that goes on in a plain source would lose its positions with it, and read records twice."""
+    plain = [drop for drop in drops if not drop.comparison.source.is_remapped]
+    topics = [each for drop in plain for each in (drop.comparison.source, drop.comparison.copy)]
+    found = await groups.read_positions(run.backend, topics)
+    for drop in plain:
+        source, moved = drop.comparison.source, found[drop.comparison.copy.id]
+        for group, commits in found[source.id].items():
+            theirs = {lane: each.offset for lane, each in moved.get(group, {}).items()}
+            is_ahead = any(each.offset > theirs.get(lane, -1) for lane, each in commits.items())
+            if is_ahead and await coordinators.has_members(run.cluster, group):
+                cause = f"the group {group} is further in {source.stored_name} than in its copy"
+                drop.outcome.fail(JobFailed(f"{cause}, so it may read it directly; nothing was dropped"))
+
+
 async def _delete(run: Run, drop: _Drop) -> None:
-    source = drop.comparison.source
-    await lifecycle.delete(run.backend, source, run.note, lambda: _require_unchanged(run, drop))
+    source, copy = drop.comparison.source, drop.comparison.copy
+    phases = Phases(run.backend, copy.registration)
+
+    async def check() -> None:
+        """The comparison may have taken hours. The copy's registration keeps a rollback from beginning."""
+        for before in (source, Topic(phases.registration, copy.is_remapped)):
+            if await run.directory.stored(before.stored_name) != before:
+                raise JobFailed(f"{before.stored_name} changed while it was verified; nothing was dropped")
+        if await _ends(run, source) != drop.written:
+            raise JobFailed(f"someone still writes to {source.stored_name} directly; nothing was dropped")
+        if copy.is_remapped:
+            await phases.move("live", expires_ms=wall_ms() + _DELETION_MS)
+
+    await lifecycle.delete(run.backend, source, run.note, check)
     drop.outcome.dropped = source.stored_name
     await forget(run.backend, source.id)
-
-
-async def _require_unchanged(run: Run, drop: _Drop) -> None:
-    """The comparison may have taken hours."""
-    source = drop.comparison.source
-    for before in (source, drop.comparison.copy):
-        if await run.directory.stored(before.stored_name) != before:
-            raise JobFailed(f"{before.stored_name} changed while it was verified; nothing was dropped")
-    if await _ends(run, source) != drop.written:
-        raise JobFailed(f"someone still writes to {source.stored_name} directly; nothing was dropped")

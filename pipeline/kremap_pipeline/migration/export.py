@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from kremap.backend import Backend
 from kremap.log.headroom import MAX_MESSAGE_BYTES
-from kremap.mapping import VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.wire.batch import read_header
@@ -14,11 +13,12 @@ from kremap_pipeline.migration.abilities import require_copying
 from kremap_pipeline.migration.allowance import find_allowance
 from kremap_pipeline.migration.groups import Positions
 from kremap_pipeline.migration.producer import Producer, transactional_id
+from kremap_pipeline.migration.renumbering import first_cursors, last_cursors, translated
 from kremap_pipeline.migration.replication import require_replicated
 from kremap_pipeline.migration.settings import Inheritance
 from kremap_pipeline.migration.transfer import Copying, Transfer
-from kremap_pipeline.migration.unpacking import Cursor, Unpacking
-from kremap_pipeline.offset_ranges import OffsetRange, ranges_of
+from kremap_pipeline.migration.unpacking import Unpacking
+from kremap_pipeline.offset_ranges import ranges_of
 from kremap_pipeline.topics import Directory, Topic
 
 # A broker counts from 0, so an earliest offset is kept by writing that many empty records and deleting them.
@@ -56,9 +56,11 @@ async def prepare_export(directory: Directory, name: str, target_name: str, note
     )
     _require_free(directory, origin, target)
     allowance = await find_allowance(cluster, target_name, inheritance, note)
-    is_trimmed = any(
+    is_trimmed = not origin.is_keyed and any(
         span.start for each in await ranges_of(directory, origin) for span in each.spans.values()
     )
+    if origin.is_keyed:
+        note(f"{name} is compacted, so the records of {target_name} get new offsets, counted from 0")
     can_pad = is_trimmed and await lifecycle.can_trim(cluster, target)
     if is_trimmed and not can_pad:
         note(f"this cluster can't delete records, so each partition of {target_name} counts from 0")
@@ -90,18 +92,19 @@ async def run_export(
     await settings.apply_settings(cluster, target.stored_name, export.inheritance.while_copying)
     max_bytes = (await settings.read_settings(cluster, target.stored_name)).max_bytes
     destinations = [
-        Unpacking(target, max_bytes, producer.id, _cursors(each, positions, export.most_padding))
+        Unpacking(target, max_bytes, producer.id, first_cursors(each, positions, export.most_padding))
         for each in ranges
     ]
     copying = Copying([*destinations])
     for failure in (await transfer.run({copying: ranges})).values():
         raise failure
-    reached = (each for each in copying.destinations if isinstance(each, Unpacking))
-    cursors = {int(lane): cursor for each in reached for lane, cursor in each.cursors.items()}
+    cursors = last_cursors(copying.destinations)
     await lifecycle.trim(cluster, target, {lane: each.first for lane, each in cursors.items() if each.first})
     await settings.apply_settings(cluster, target.stored_name, export.inheritance.afterwards)
     if with_groups:
-        await groups.write_positions(backend, target, _translated(positions, cursors), found[target.id])
+        await groups.write_positions(
+            backend, target, _advanced(translated(positions, cursors), found[target.id]), {}
+        )
     records = sum(cursor.written - cursor.first for cursor in cursors.values())
     renumbered = sorted(lane for lane, cursor in cursors.items() if cursor.written != cursor.read)
     return Exported(origin.name, target.stored_name, records, len(positions), renumbered)
@@ -120,31 +123,16 @@ async def _require_own(cluster: Cluster, target: Topic, producer_id: int) -> Non
                 raise JobFailed(f"{place.topic} holds other data; name another topic")
 
 
-def _cursors(
-    offset_range: OffsetRange, positions: Positions, most_padding: int
-) -> dict[VirtualPartition, Cursor]:
+def _advanced(positions: Positions, held: Positions) -> Positions:
+    """An export may be repeated after groups have moved to its target, and must not take them back."""
     return {
-        lane: Cursor(
-            read=span.start,
-            written=0,
-            first=span.start if span.start <= most_padding else 0,
-            positions=tuple(sorted({each[lane].offset for each in positions.values() if lane in each})),
-        )
-        for lane, span in offset_range.spans.items()
-    }
-
-
-def _translated(positions: Positions, cursors: dict[int, Cursor]) -> Positions:
-    """Each becomes the offset of the first record that the group has yet to read."""
-
-    def translate(cursor: Cursor, offset: int) -> int:
-        passed = dict(zip(cursor.positions, cursor.translated, strict=False))
-        return offset if offset < 0 else passed.get(offset, cursor.written)
-
-    return {
-        group: {
-            lane: each._replace(offset=translate(cursors[lane], each.offset))
-            for lane, each in commits.items()
-        }
+        group: ahead
         for group, commits in positions.items()
+        if (
+            ahead := {
+                lane: each
+                for lane, each in commits.items()
+                if each.offset >= held.get(group, {}).get(lane, each).offset
+            }
+        )
     }

@@ -7,14 +7,18 @@ from itertools import product
 from time import time
 
 from kremap.admin.freeze import Phases, frozen_in_turns, give_up, move_all
+from kremap.control import pools
 from kremap.log.state import cutover_record
 from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.tasks import now
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import acls, groups, pair, replication, settings
 from kremap_pipeline.migration.busy import find_busy
+from kremap_pipeline.migration.compacted import settle_ends
 from kremap_pipeline.migration.groups import Positions
 from kremap_pipeline.migration.move import Move, copy_once
+from kremap_pipeline.migration.oldest import require_oldest
+from kremap_pipeline.migration.renumbering import ends_of, last_cursors, translated
 from kremap_pipeline.migration.run import Run, failing, for_each, unharmed
 from kremap_pipeline.migration.transfer import Transfer
 from kremap_pipeline.offset_ranges import ends_by_lane, lane_ends
@@ -87,6 +91,8 @@ class Switch:
         )
         if move.target.is_pooled:
             await acls.see_to_pool(self._run, move.target.name, move.target.log_name)
+        if move.way != "in" and not (move.renumbering or self._run.options.skips_expired):
+            await require_oldest(self._run.directory, move.ranges, move.target)
 
     async def _catch_up(self, moves: list[Move]) -> list[Move]:
         for _ in range(_LONG_PASSES):
@@ -132,6 +138,8 @@ class Switch:
         async def note_ends(move: Move) -> None:
             move.phases.obstacle = "the rest was not copied yet; raise --timeout"
             await pair.require_served(run.directory, move.origin, move.target)
+            if move.origin.is_keyed and move.target.is_keyed:
+                await settle_ends(run.cluster, move.origin)
             written[move] = await replication.log_ends(run.cluster, move.origin)
 
         moves = await for_each(moves, note_ends)
@@ -152,15 +160,23 @@ class Switch:
     async def _hand_over(self, move: Move, positions: Positions, stale: Positions) -> None:
         """Had another command switched the topic meanwhile, each of these writes would undo a newer one."""
         backend, target = self._run.backend, move.target
-        extents = [each.extent for each in move.ranges]
+        positions = groups.past_skips(positions, [each.extent for each in move.ranges])
+        ends = new_ends = ends_by_lane(move.ranges)
+        records = [cutover_record(target.id, ends)]
+        if move.renumbering:
+            await move.renumbering.require_stopped(backend.cluster, positions)
+            cursors = last_cursors(move.copying.destinations)
+            positions, new_ends = translated(positions, cursors), ends_of(cursors)
+            records.append(cutover_record(move.origin.id, new_ends))
         await move.phases.confirm()
-        await groups.write_positions(backend, target, groups.past_skips(positions, extents), stale)
+        await groups.write_positions(backend, target, positions, stale)
         await settings.change_settings(self._run.directory, target, (await move.inheritance()).afterwards)
-        ends = ends_by_lane(move.ranges)
-        await self._require_ends(move, ends)
+        await self._require_ends(move, new_ends)
         await move.phases.confirm()
+        if target.is_keyed:
+            await pools.move_origins(backend.store, move.phases.registration, dict(enumerate(ends)))
         if move.way == "in" or not target.is_remapped:  # a source that is a copy keeps its own record
-            await backend.store.write([cutover_record(target.id, ends)])
+            await backend.store.write(records)
         move.outcome.groups = len(positions)
 
     async def _require_ends(self, move: Move, ends: list[int]) -> None:

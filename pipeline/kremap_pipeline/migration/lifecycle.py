@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import timedelta
 
 from kremap.backend import Backend
 from kremap.control import pools
@@ -16,8 +15,6 @@ from kremap_pipeline.migration.abilities import offers
 from kremap_pipeline.migration.settings import Changes
 from kremap_pipeline.topics import Directory, Topic
 
-_WAIT_MS = 30_000
-_TIMEOUT = timedelta(milliseconds=_WAIT_MS)
 _FULL = (ErrorCode.policy_violation, ErrorCode.invalid_partitions)
 _WAITING = "waiting for the cluster's quota on creating and deleting partitions"
 
@@ -117,16 +114,4 @@ async def can_trim(cluster: Cluster, topic: Topic) -> bool:
 
 async def trim(cluster: Cluster, topic: Topic, starts: Mapping[int, int]) -> None:
     """Deletes the records before these offsets."""
-    places = [topic.place(partition) for partition in starts]
-
-    async def attempt() -> None:
-        by_leader = requests.grouped((cluster.leader(each).broker_id, each.partition) for each in places)
-        for leader, led in by_leader.items():
-            rows = [{"partition_index": partition, "offset": starts[partition]} for partition in led]
-            asked = {"topics": [{"name": topic.stored_name, "partitions": rows}], "timeout": _TIMEOUT}
-            connection = await cluster.connection(leader, "control")
-            answer = await connection.call(Api.DELETE_RECORDS, asked, wait_ms=_WAIT_MS)
-            for row in answer.topics[0].partitions:
-                requests.check(row.error_code, f"deleting the first records of {topic.stored_name}")
-
-    await requests.retrying(cluster, places, attempt)
+    await requests.delete_records(cluster, {topic.place(index): start for index, start in starts.items()})

@@ -4,6 +4,8 @@ A *wave* is the topics whose targets the cluster has room for. Dropping their so
 """
 
 import asyncio
+import signal
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -14,7 +16,7 @@ from kremap.backend import Backend
 from kremap.config import Config
 from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS
 from kremap.upstream.tasks import now
-from kremap_pipeline.errors import Stages, plain_errors
+from kremap_pipeline.errors import JobFailed, Stages, plain_errors
 from kremap_pipeline.migration.abilities import UNSEEN_TRANSACTIONS, require_copying
 from kremap_pipeline.migration.aborting import abort
 from kremap_pipeline.migration.dropping import drop_sources
@@ -41,11 +43,16 @@ _VERIFIED = "verified {} of {} topics"
 
 def with_backend(config: Config, work: Callable[[Backend, Directory], Awaitable[T]]) -> T:
     async def connected() -> T:
+        if (task := asyncio.current_task()) and threading.current_thread() is threading.main_thread():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # which ends a pause
         async with Backend(config, serves=False) as backend:
             return await work(backend, Directory(backend.cluster, backend.store))
 
-    with plain_errors():
-        return uvloop.run(connected())
+    try:
+        with plain_errors():
+            return uvloop.run(connected())
+    except asyncio.CancelledError:
+        raise JobFailed("stopped by SIGTERM; run the command again to go on") from None
 
 
 async def migrate(run: Run, targets: Sequence[Target], progress: Stages) -> list[Outcome]:

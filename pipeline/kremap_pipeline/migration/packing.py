@@ -23,11 +23,10 @@ from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import wall_ms
 from kremap.wire import batch as batches
 from kremap.wire.batch import CONTROL, HEADER_BYTES, NO_TIMESTAMP, TRANSACTIONAL, NewRecord, Stamp
-from kremap.wire.errors import ErrorCode, KafkaError
 from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.logs import CHUNK_BYTES, Log
-from kremap_pipeline.migration.producer import Producer, check, transactional_id
-from kremap_pipeline.migration.task import Spans
+from kremap_pipeline.migration.producer import Producer, transactional_id, write_fenced
+from kremap_pipeline.migration.task import Spans, lacks_any
 from kremap_pipeline.topics import Topic
 
 _FIELD_BYTES = 20  # a skip and a floor
@@ -58,10 +57,7 @@ class Packing:
         return self.topic.remapper.lanes(self.partition)
 
     def lacks(self, spans: Spans) -> bool:
-        return any(
-            self.offsets.get(lane, 0) < span.stop or self.floors.get(lane, 0) < span.start
-            for lane, span in spans.items()
-        )
+        return lacks_any(spans, self.offsets, self.floors)
 
     async def open(self, cluster: Cluster) -> "Packer":
         log = Log(cluster, self.pool or self.topic, self.partition)
@@ -171,14 +167,7 @@ class Packer:
     async def _write(self, entries: list[NewRecord]) -> None:
         cluster, place = self._cluster, self._log.place
         batch = b"".join(batches.build_batch(entries, self._stamp))
-        try:
-            offset = await requests.retrying(
-                cluster, [place], lambda: requests.write(cluster, place, [batch])
-            )
-        except KafkaError as error:
-            if error.code == ErrorCode.invalid_producer_epoch:
-                check(error.code, f"writing to {place.topic}")
-            raise
+        offset = await write_fenced(cluster, place, batch)
         self._stamp = self._stamp._replace(
             sequence=producers.sequence_after(self._stamp.sequence, len(entries))
         )

@@ -1,5 +1,6 @@
 """Makes a topic's target ready to be written. Whatever could stop its switch later is looked for here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,12 +13,20 @@ from kremap_pipeline.errors import JobFailed
 from kremap_pipeline.migration import acls, copies, lifecycle, pair, settings
 from kremap_pipeline.migration.abilities import offers
 from kremap_pipeline.migration.allowance import Allowance, find_allowance
-from kremap_pipeline.migration.destinations import destinations_of, destinations_out, first_offsets
+from kremap_pipeline.migration.compacted import Tombstones
+from kremap_pipeline.migration.destinations import (
+    destinations_anew,
+    destinations_of,
+    destinations_out,
+    first_offsets,
+)
+from kremap_pipeline.migration.groups import read_positions
 from kremap_pipeline.migration.move import Move
 from kremap_pipeline.migration.pooled_copies import inheritance_in_pool, prepare_pooled_copy
+from kremap_pipeline.migration.renumbering import RENUMBERS, Renumbering
 from kremap_pipeline.migration.replication import log_ends
 from kremap_pipeline.migration.run import Run
-from kremap_pipeline.migration.settings import Inheritance
+from kremap_pipeline.migration.settings import Inheritance, declared_limit
 from kremap_pipeline.migration.transfer import Copying
 from kremap_pipeline.migration.ways import Plan
 from kremap_pipeline.topics import Topic
@@ -80,39 +89,78 @@ async def _into_pool(run: Run, plan: Plan) -> Move:
     copy = await prepare_pooled_copy(run, wanted, source, plan.target)
     copying = Copying(await destinations_of(run.directory, source, copy, goes_back=False))
     inheritance = partial(inheritance_in_pool, run.directory, wanted, source)
-    return Move(
+    move = Move(
         plan.outcome, "in", source, copy, Phases(run.backend, copy.registration), copying, inheritance
     )
+    if copy.is_keyed:
+        move.tombstones = await _tombstones(run, source, copy)
+        move.tombstones.require_seen()
+    return move
+
+
+async def _tombstones(run: Run, origin: Topic, target: Topic) -> Tombstones:
+    return Tombstones(run.backend.store, origin, await settings.settings_of(run.directory, origin), target)
 
 
 async def _out_of_copy(run: Run, plan: Plan) -> Move:
-    copy = plan.origin
+    copy, rule = plan.origin, plan.outcome.target.rule
+    renumbering = await _begin_renumbering(run, copy) if copy.is_keyed else None
     target = plan.target if plan.target and plan.way == "back" else await _heir(run, plan)
-    name, wanted = target.stored_name, await _inheritance_back(run, copy, target)
+    declared = rule.config if rule.passes_through else {}
+    name, wanted = target.stored_name, await _inheritance_back(run, copy, target, declared)
     allowance = Allowance() if target.is_pooled else await find_allowance(run.cluster, name, wanted, run.note)
 
     async def inheritance() -> Inheritance:
-        return allowance.narrow(await _inheritance_back(run, copy, target))
+        return allowance.narrow(await _inheritance_back(run, copy, target, declared))
 
     await settings.change_settings(run.directory, target, allowance.narrow(wanted).while_copying)
     held = copy.registration
     if plan.way == "out":
         held = replace(held, heir_id=target.id)
-        destinations = await destinations_out(run.directory, copy, target)
+        if renumbering:
+            destinations = await destinations_anew(run.directory, copy, target, renumbering.positions)
+        else:
+            destinations = await destinations_out(run.directory, copy, target)
     else:
         destinations = await destinations_of(run.directory, copy, target, goes_back=True)
     phases = Phases(run.backend, held)
     if not held.returning or held != copy.registration:
         await phases.move("copying")
-    return Move(plan.outcome, plan.way, copy, target, phases, Copying(destinations), inheritance)
+    tombstones = await _tombstones(run, copy, target) if renumbering else None
+    return Move(
+        plan.outcome,
+        plan.way,
+        copy,
+        target,
+        phases,
+        Copying(destinations),
+        inheritance,
+        tombstones,
+        renumbering,
+    )
+
+
+async def _begin_renumbering(run: Run, copy: Topic) -> Renumbering:
+    run.note(RENUMBERS)
+    if not run.options.switches:
+        raise JobFailed(
+            f"{copy.name} can leave its pool only in one run; stop its clients, and add --cutover"
+        )
+    renumbering = Renumbering(copy.name, (await read_positions(run.backend, [copy]))[copy.id])
+    await renumbering.require_stopped(run.cluster, renumbering.positions)
+    return renumbering
 
 
 async def _heir(run: Run, plan: Plan) -> Topic:
     """The new plain topic. Until the switch, replicas hide it behind the copy."""
     copy, heir = plan.origin, plan.target
     partitions = copy.remapper.virtual_partitions
-    if heir is None:
-        if not await offers(run.cluster, Api.DELETE_RECORDS):
+    if (
+        heir and copy.is_keyed
+    ):  # either side may have been cleaned since an earlier run, so none can be resumed
+        await lifecycle.delete(run.backend, heir, run.note, Phases(run.backend, copy.registration).confirm)
+    if heir is None or copy.is_keyed:
+        if not (copy.is_keyed or await offers(run.cluster, Api.DELETE_RECORDS)):
             await first_offsets(run.directory, copy, {})  # raises if it takes padding
         found = await settings.settings_of(run.directory, copy)
         own = {key: value for key, value in found.own.items() if key in ("cleanup.policy", UNCLEAN_ELECTION)}
@@ -122,14 +170,15 @@ async def _heir(run: Run, plan: Plan) -> Topic:
         heir = await lifecycle.create_like(
             run.directory, copy, copy.name, partitions, own, run.note, replicas=replicas
         )
-    await lifecycle.can_trim(run.cluster, heir)  # raises if the job lacks the right
+    if not copy.is_keyed:
+        await lifecycle.can_trim(run.cluster, heir)  # raises if the job lacks the right
     return heir
 
 
-async def _inheritance_back(run: Run, copy: Topic, target: Topic) -> Inheritance:
+async def _inheritance_back(run: Run, copy: Topic, target: Topic, declared: Mapping[str, str]) -> Inheritance:
     ours, heirs = [await settings.settings_of(run.directory, each) for each in (copy, target)]
     shrinks_by = target.width / copy.width
     # With a pool on either side, the limit only ever rises: there each lane has had the whole of it.
     shrinks_by = (min if copy.is_pooled or target.is_pooled else max)(shrinks_by, 1)
-    max_bytes = settings.promised_bytes(run.directory, copy, ours)
+    max_bytes = max(settings.promised_bytes(run.directory, copy, ours), declared_limit(declared) or 0)
     return settings.inherit_back(ours, heirs, shrinks_by, None if target.is_remapped else max_bytes)

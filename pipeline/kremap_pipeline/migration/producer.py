@@ -31,6 +31,16 @@ def check(code: int, doing: str, detail: str | None = None) -> None:
     requests.check(code, doing, detail)
 
 
+async def write_fenced(cluster: Cluster, place: TopicPartition, batch: bytes) -> int:
+    """A batch under a claimed producer, outside any transaction. Returns its offset."""
+    try:
+        return await requests.retrying(cluster, [place], lambda: requests.write(cluster, place, [batch]))
+    except KafkaError as error:
+        if error.code == ErrorCode.invalid_producer_epoch:
+            check(error.code, f"writing to {place.topic}")
+        raise
+
+
 @dataclass
 class Producer:
     cluster: Cluster

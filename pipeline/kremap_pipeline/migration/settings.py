@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from kremap.config import ConfigError
 from kremap.config.rules import FENCE_TOPIC
 from kremap.control import pools
+from kremap.control.choosing import Chooser
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
 from kremap.log.safeguards import UNCLEAN_ELECTION
 from kremap.upstream import requests
@@ -78,6 +80,13 @@ def promised_bytes(directory: Directory, topic: Topic, settings: Settings) -> in
     return directory.state.size_limit(topic.id, settings.max_bytes).for_clients
 
 
+def declared_limit(config: Mapping[str, str]) -> int | None:
+    """The `max.message.bytes` of a rule."""
+    if (declared := config.get(MAX_MESSAGE_BYTES)) is not None and not declared.isdecimal():
+        raise ConfigError(f"mapping.topics: {MAX_MESSAGE_BYTES} must be a whole number, not {declared!r}")
+    return None if declared is None else int(declared)
+
+
 def inherits_limit(directory: Directory, topic: Topic, settings: Settings) -> bool:
     """Whether a topic's clients have the broker's `max.message.bytes`, as nobody has set one on the topic."""
     return (
@@ -115,7 +124,7 @@ async def change_settings(directory: Directory, topic: Topic, wanted: Changes) -
     def changed(own: dict[str, str]) -> dict[str, str]:
         return {key: value for key, value in {**own, **wanted}.items() if value is not None}
 
-    return await pools.configure(directory.store, pools.Chooser(directory.store), topic.registration, changed)
+    return await pools.configure(directory.store, Chooser(directory.store), topic.registration, changed)
 
 
 def as_tenant(

@@ -33,6 +33,12 @@ class Superseded(JobFailed):
     """Another attempt has fenced this one."""
 
 
+def lacks_any(spans: Spans, offsets: Counters, floors: Counters) -> bool:
+    return any(
+        offsets.get(lane, 0) < span.stop or floors.get(lane, 0) < span.start for lane, span in spans.items()
+    )
+
+
 class Destination(Protocol):
     """Where some lanes go, and how far they are known to have got. It travels to a task and back."""
 

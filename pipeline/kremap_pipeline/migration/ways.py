@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kremap.admin.freeze import Phases
 from kremap.control import homes
 from kremap.log.registration import Phase
+from kremap.upstream.tasks import wall_ms
 from kremap_pipeline.errors import JobFailed, NothingToDo
 from kremap_pipeline.migration import pair
 from kremap_pipeline.migration.move import Way
@@ -29,6 +30,11 @@ async def find_plan(run: Run, outcome: Outcome) -> Plan | None:
         outcome.show(copy.registration)
         copy = await _take_up(run, copy, goes_back)
         outcome.show(copy.registration)
+        if not goes_back and (later := homes.successor(copy.id, run.directory.state.named(wanted.name))):
+            outcome.show(later)
+            raise JobFailed(
+                f"clients have gone on to {later.physical_topic}; roll that back with its own rule"
+            )
         if copy.registration.is_serving != goes_back:
             return None
     if not goes_back:
@@ -74,6 +80,15 @@ async def _moved(run: Run, copy: Topic, phase: Phase) -> Topic:
 
 async def _way_back(run: Run, outcome: Outcome, copy: Topic) -> Plan:
     source = await pair.find_source(run.directory, copy.name, copy)
+    if copy.is_keyed:
+        raise JobFailed(
+            f"{copy.name} is compacted, and its source can't take the offsets that it has had since; "
+            "to leave, use --drop-source, and then a rule of 1:1"
+        )
+    if copy.registration.phase == "live" and copy.registration.expires_ms > wall_ms():
+        raise JobFailed(
+            f"another command is dropping the source of {copy.name}; if it has failed, wait two minutes"
+        )
     pair.require_partitions(copy, source.remapper.virtual_partitions)
     return Plan(outcome, "back", copy, source)
 

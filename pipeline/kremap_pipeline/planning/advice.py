@@ -6,7 +6,9 @@ from itertools import accumulate
 from math import inf
 from typing import NamedTuple
 
+from kremap.config.policies import is_compacted
 from kremap.config.rules import FENCE_TOPIC, OFFSETS_TOPIC, POOL_PREFIX, STATE_TOPIC, MappingConfig, is_hidden
+from kremap.config.streams import is_repartition
 from kremap.log.commits import OFFSETS_PARTITIONS
 from kremap.log.levels import POOL_LEVEL
 from kremap.upstream.requests import grouped
@@ -20,7 +22,16 @@ from kremap_pipeline.planning.traffic import Traffic
 _OWN_PARTITIONS = {STATE_TOPIC: 1, OFFSETS_TOPIC: OFFSETS_PARTITIONS}
 _OWN_TO_POOLS = _OWN_PARTITIONS | {FENCE_TOPIC: 1}
 # The reasons that only keep a topic from having fewer partitions of its own.
-_MOVABLE = ("minimum", "too_small", "min_physical", "max_ratio", "consumer_group", "too_hot", "too_full")
+_MOVABLE = (
+    "minimum",
+    "too_small",
+    "min_physical",
+    "max_ratio",
+    "consumer_group",
+    "too_hot",
+    "too_full",
+    "compacted",
+)
 # Of an idle replica, at each broker that it uses.
 _CONNECTIONS = 2
 _REQUESTS_PER_SECOND = 2
@@ -100,7 +111,9 @@ class Plan(NamedTuple):
 
 def make_plan(inventory: Inventory, traffic: Iterable[Traffic | None], terms: Terms) -> Plan:
     """`traffic` is that of the inventory's topics, or None where the job may not read one."""
-    advised = [_advise(*topic, terms) for topic in zip(inventory.topics, traffic, strict=True)]
+    advised = [
+        _advise(*topic, terms, inventory.level) for topic in zip(inventory.topics, traffic, strict=True)
+    ]
     if terms.has_pools and inventory.level >= POOL_LEVEL:
         advised = _pooled(advised, terms, inventory.partitions)
     before = Usage(
@@ -161,7 +174,8 @@ def _pooled(advised: list[Advice], terms: Terms, names: Iterable[str]) -> list[A
     for members in alone.values():
         moved = [_in_pool(each, homes[each.facts.name], terms) for each in members]
         (pool,) = _filled(moved)
-        if pool.existing or pool.added + 1 < sum(each.kept for each in members):  # with the fence topic
+        without = sum(each.partitions if pool.kind.owner else each.kept for each in members)
+        if pool.existing or pool.added + 1 < without:  # with the fence topic
             pooled |= {each.facts.name: each for each in moved}
     return [
         pooled.get(each.facts.name) or _unpooled(each, objections.get(each.facts.name)) for each in advised
@@ -241,7 +255,7 @@ def _passed_over(advice: Advice, terms: Terms) -> Advice:
     return Advice(advice.facts, advice.traffic, reason)
 
 
-def _advise(facts: Facts, traffic: Traffic | None, terms: Terms) -> Advice:
+def _advise(facts: Facts, traffic: Traffic | None, terms: Terms, level: int) -> Advice:
     if reason := obstacle(facts, terms.readers):
         return Advice(facts, traffic, reason)
     if traffic is None or facts.settings is None:
@@ -250,6 +264,14 @@ def _advise(facts: Facts, traffic: Traffic | None, terms: Terms) -> Advice:
     virtual = facts.partitions
     if excess := terms.mapping.excess(virtual):
         return Advice(facts, traffic, Reason("too_large", f"too large: {excess}"))
+    if is_compacted(facts.settings):
+        return Advice(facts, traffic, Reason("compacted", "compacted, so only a pool can hold it"))
+    if is_repartition(facts.name) and level < POOL_LEVEL:
+        return Advice(
+            facts,
+            traffic,
+            Reason("streams_internal", "Kafka Streams purges it, which needs `kremap upgrade`"),
+        )
     if virtual == 1:
         return Advice(facts, traffic, Reason("too_small", "it has only one partition"))
     if virtual - 1 < terms.min_freed:

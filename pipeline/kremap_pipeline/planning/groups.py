@@ -23,13 +23,7 @@ class Group(NamedTuple):
 
 async def groups_by_topic(cluster: Cluster) -> dict[str, list[Group]]:
     """Of the groups that the job may describe."""
-
-    async def listed(broker: int) -> list[Message]:
-        response = await (await cluster.connection(broker, "control")).call(Api.LIST_GROUPS, {})
-        requests.check(response.error_code, "listing groups")
-        return list(response.groups)
-
-    rows = (row for some in await gather_few(map(listed, cluster.live)) for row in some)
+    rows = await coordinators.listed_groups(cluster)
     protocols = {row.group_id: getattr(row, "group_type", "classic").lower() for row in rows}
 
     async def readings(group: str) -> list[tuple[str, Group]]:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kremap.config.patterns import Pattern
-from kremap.config.rules import is_compacted
 from kremap_pipeline.planning.inventory import Facts
 
-_STREAMS_INTERNAL = re.compile(r".*-(changelog|repartition|subscription-(registration|response)-topic)")
 _VENDORS_TOPIC = re.compile(r"(_confluent-|pksqlc-|(dlq|success|error)-lcc-).*")
 # Services that a vendor runs read the brokers directly. They are known by the names of their groups.
 _VENDORS_GROUPS = {
@@ -48,7 +46,7 @@ def obstacle(facts: Facts, readers: Readers) -> Reason | None:
 def _in_the_topic(facts: Facts) -> Reason | None:
     settings = facts.settings or {}
     if registration := facts.registration:
-        if registration.layout == "pool":
+        if registration.is_pool:
             return Reason("pool", f"a pool: it holds {facts.lanes:,} partitions")
         if registration.physical_topic == facts.name:
             mapping = f"{registration.virtual_partitions:,} partitions of {registration.name}"
@@ -56,10 +54,6 @@ def _in_the_topic(facts: Facts) -> Reason | None:
         return Reason(
             "migrated", f"it has a copy, {registration.physical_topic}, that is {registration.phase}"
         )
-    if _STREAMS_INTERNAL.fullmatch(facts.name):
-        return Reason("streams_internal", "an internal topic of Kafka Streams")
-    if is_compacted(settings):
-        return Reason("compacted", "compacted")
     if _VENDORS_TOPIC.fullmatch(facts.name):
         return Reason("direct_client", "it belongs to a service that Confluent runs")
     for key in _SCHEMA_VALIDATION:

@@ -6,10 +6,22 @@ from itertools import count
 from math import ceil, inf
 from typing import NamedTuple, Self
 
+from kremap.config.policies import COMPACT, DELETE, POLICY, is_compacted, policy_of
 from kremap.config.rules import POOL_PREFIX
-from kremap.log.headroom import MAX_MESSAGE_BYTES
+from kremap.config.streams import application_of, is_repartition
+from kremap.log.directory import KEYED_LANES_PER_PARTITION
+from kremap.log.headroom import HEADROOM, MAX_MESSAGE_BYTES
+from kremap.log.keyed_configs import (
+    GROWTH,
+    MAX_LAG_MS,
+    MIN_LAG_MS,
+    RETENTION_MS,
+    SAFE_LAG_MS,
+    TOMBSTONE_MS,
+    for_topics,
+)
 from kremap.log.safeguards import AHEAD_MS, LATEST_AHEAD, RETENTION_BYTES
-from kremap.log.tenant_configs import RETENTION_MS, limit_of
+from kremap.log.tenant_configs import limit_of
 from kremap_pipeline.planning.inventory import Facts
 from kremap_pipeline.planning.prices import GB, MB
 from kremap_pipeline.planning.traffic import Traffic
@@ -18,9 +30,12 @@ HOT_SHARE = 0.1  # of what a physical partition carries: a topic that takes more
 
 _LANES = 1000  # in a physical partition, which has room for four times as many
 _LARGEST_BATCH = 4 * 2**20  # a service may leave a pool no headroom above a larger one
+_LARGEST_COMPACTED_BATCH = 8 * 2**20 // GROWTH - HEADROOM
 _DAY_MS = 86_400_000
 # A topic's old records are only hidden until its pool's retention erases them, so the two must be close.
 _SPANS = {"day": _DAY_MS, "week": 7 * _DAY_MS, "month": 31 * _DAY_MS, "year": 366 * _DAY_MS, "forever": inf}
+_LONGEST_NAME = 200
+_SEGMENT = "segment.bytes"
 _ALIKE = ("min.insync.replicas", "remote.storage.enable")
 
 Measured = tuple[Facts, Traffic]
@@ -41,13 +56,33 @@ class Kind(NamedTuple):
     span: str
     replication_factor: int | None
     settings: tuple[tuple[str, str], ...]
+    policy: str = DELETE
+    owner: str | None = None  # the one application or topic that may use it
 
     @classmethod
-    def of(cls, facts: Facts) -> Self:
-        settings, kept_ms = facts.settings or {}, limit_of(facts.settings or {}, RETENTION_MS)
+    def of(cls, facts: Facts, owner: str | None = None) -> Self:
+        settings = facts.settings or {}
+        policy, kept_ms = policy_of(settings), limit_of(settings, RETENTION_MS)
         span = next(name for name, longest in _SPANS.items() if kept_ms <= longest)
-        alike = tuple((key, settings[key]) for key in _ALIKE if settings.get(key, "false") != "false")
-        return cls(span if RETENTION_MS in settings else "shared", facts.replication_factor, alike)
+        span = span if RETENTION_MS in settings else "shared"
+        alike = {key: settings[key] for key in _ALIKE if settings.get(key, "false") != "false"}
+        if policy != DELETE:
+            span = "tables" if policy == COMPACT else f"tables-{span}"
+            alike |= {MAX_LAG_MS: settings[MAX_LAG_MS]} if MAX_LAG_MS in facts.overridden else {}
+        elif is_repartition(facts.name):  # an application that stops would keep its neighbours' records
+            owner = owner or f"{application_of(facts.name, (each.id for each in facts.groups))}-repartition"
+            alike |= {_SEGMENT: settings[_SEGMENT]} if _SEGMENT in facts.overridden else {}
+        return cls(span, facts.replication_factor, tuple(alike.items()), policy, owner)
+
+    @property
+    def name(self) -> str:
+        return (self.owner or self.span)[-_LONGEST_NAME:]
+
+    @property
+    def limited(self) -> tuple[str, ...]:
+        """The configs in which the pool must have the most of any of its topics."""
+        of_compaction = () if self.policy == DELETE else (TOMBSTONE_MS, MIN_LAG_MS)
+        return (*(() if self.policy == COMPACT else (RETENTION_MS,)), MAX_MESSAGE_BYTES, *of_compaction)
 
 
 @dataclass(frozen=True)
@@ -64,7 +99,9 @@ class Pool:
 
     def holding(self, facts: Facts, traffic: Traffic) -> Self:
         settings = facts.settings or {}
-        asked = {key: limit_of(settings, key) for key in (RETENTION_MS, MAX_MESSAGE_BYTES) if key in settings}
+        asked = {key: limit_of(settings, key) for key in self.kind.limited if key in settings}
+        if asked.get(MIN_LAG_MS, inf) <= SAFE_LAG_MS:  # which the pool has anyway
+            del asked[MIN_LAG_MS]
         return replace(
             self,
             lanes=self.lanes + facts.partitions,
@@ -80,7 +117,7 @@ class Pool:
         limits, room = self.limits, 1 - HOT_SHARE
         demands = (
             limits.min_physical,
-            self.lanes / _LANES,
+            self.lanes / (_LANES if self.kind.policy == DELETE else KEYED_LANES_PER_PARTITION),
             self.widest / limits.max_ratio,
             self.peak / (room * limits.bytes_per_second),
             self.size / (room * limits.size),
@@ -96,7 +133,8 @@ class Pool:
     def config(self) -> dict[str, str]:
         """Each topic keeps its own `retention.bytes`, so the pool needs none."""
         most = {key: str(-1 if limit == inf else int(limit)) for key, limit in self.most.items()}
-        return most | {RETENTION_BYTES: "-1"} | dict(self.kind.settings)
+        policy = {} if self.kind.policy == DELETE else {POLICY: self.kind.policy}
+        return policy | most | {RETENTION_BYTES: "-1"} | dict(self.kind.settings)
 
     def takes(self, facts: Facts, traffic: Traffic) -> bool:
         """One that exists can neither grow, nor change its configs for a newcomer."""
@@ -107,11 +145,10 @@ class Pool:
 
 
 def existing_pool(facts: Facts, traffic: Traffic, limits: Limits) -> Pool:
-    pool = Pool(facts.name.removeprefix(POOL_PREFIX), Kind.of(facts), limits, facts.partitions)
-    pool = pool.holding(facts, traffic)
-    return replace(
-        pool, lanes=facts.lanes, widest=0, most={**pool.most, MAX_MESSAGE_BYTES: facts.batch_bytes}
-    )
+    offered = for_topics((facts.settings or {}) | {MAX_MESSAGE_BYTES: str(facts.batch_bytes)})
+    facts, name = replace(facts, settings=offered), facts.name.removeprefix(POOL_PREFIX)
+    pool = Pool(name, Kind.of(facts, name if is_repartition(name) else None), limits, facts.partitions)
+    return replace(pool.holding(facts, traffic), lanes=facts.lanes, widest=0)
 
 
 def objection(facts: Facts, traffic: Traffic, limits: Limits) -> str | None:
@@ -119,14 +156,27 @@ def objection(facts: Facts, traffic: Traffic, limits: Limits) -> str | None:
     settings = facts.settings or {}
     if group := next((each for each in facts.groups if each.protocol == "consumer"), None):
         return f"the group {group.id!r} has group.protocol=consumer"
+    if (weight := _weight(traffic, limits)) and not is_compacted(settings):
+        return weight
+    if int(settings.get(MAX_MESSAGE_BYTES, 0)) > (
+        _LARGEST_COMPACTED_BATCH if is_compacted(settings) else _LARGEST_BATCH
+    ):
+        return f"it has {MAX_MESSAGE_BYTES}={settings[MAX_MESSAGE_BYTES]}"
+    if is_compacted(settings) and limit_of(settings, MAX_LAG_MS) < SAFE_LAG_MS:
+        return (
+            f"it has {MAX_LAG_MS}={settings[MAX_LAG_MS]}, and a pool is cleaned after an hour at the soonest"
+        )
+    if LATEST_AHEAD in facts.overridden and int(settings[LATEST_AHEAD]) > AHEAD_MS:
+        return "it takes records from the future, which would keep retention from its neighbours"
+    return None
+
+
+def _weight(traffic: Traffic, limits: Limits) -> str | None:
+    """What makes a topic too much for neighbours."""
     if (peak := traffic.peak(1)) > HOT_SHARE * limits.bytes_per_second:
         return f"it peaks at {peak / MB:.3g} MB/s"
     if (size := traffic.size or 0) > HOT_SHARE * limits.size:
         return f"it holds {size / GB:,.0f} GB"
-    if int(settings.get(MAX_MESSAGE_BYTES, 0)) > _LARGEST_BATCH:
-        return f"it has {MAX_MESSAGE_BYTES}={settings[MAX_MESSAGE_BYTES]}"
-    if LATEST_AHEAD in facts.overridden and int(settings[LATEST_AHEAD]) > AHEAD_MS:
-        return "it takes records from the future, which would keep retention from its neighbours"
     return None
 
 
@@ -137,12 +187,14 @@ def pack(
     empty = {pool.name: pool for pool in existing}
     filled, homes = dict(empty), {}
     for facts, traffic in topics:
-        kind = Kind.of(facts)
+        kind = Kind.of(
+            facts, facts.name if _weight(traffic, limits) else None
+        )  # a compacted one gets its own
         pool = next(
             (each for each in filled.values() if each.kind == kind and each.takes(facts, traffic)), None
         )
         if pool is None:
-            names = (kind.span if number == 1 else f"{kind.span}-{number}" for number in count(1))
+            names = (kind.name if number == 1 else f"{kind.name}-{number}" for number in count(1))
             pool = Pool(next(name for name in names if name not in taken and name not in empty), kind, limits)
             empty[pool.name] = pool
         filled[pool.name], homes[facts.name] = pool.holding(facts, traffic), empty[pool.name]

@@ -4,6 +4,9 @@ from datetime import UTC, datetime
 from statistics import mean
 from typing import Any
 
+from kremap.config.policies import DELETE
+from kremap.config.streams import is_changelog
+from kremap.log.directory import KEYED_LANES_PER_PARTITION
 from kremap.upstream.requests import grouped
 from kremap_pipeline.planning.advice import Advice, Plan, Terms
 from kremap_pipeline.planning.duration import move_seconds
@@ -11,6 +14,8 @@ from kremap_pipeline.planning.packing import Pool
 from kremap_pipeline.planning.prices import MB
 
 Report = dict[str, Any]
+
+_RECOVERY_LAG = 10_000  # the default of Kafka Streams
 
 
 def to_report(
@@ -32,6 +37,7 @@ def to_report(
         "staying": _staying(plan),
         "needs_upgrade_for_pools": plan.lacks_level,
         "pools": [_pool(pool, plan) for pool in plan.pools],
+        "streams_settings": _streams_settings(plan),
         "topics": rows,
     }
 
@@ -57,6 +63,15 @@ def _pool(pool: Pool, plan: Plan) -> Report:
         "peak_mb_s": round(pool.peak / MB, 6),
         "bytes": pool.size,
     }
+
+
+def _streams_settings(plan: Plan) -> dict[str, int]:
+    """A changelog's lag counts its neighbours' records too, so a standby might never count as caught up."""
+    has_changelogs = any(
+        each.pool and each.pool.kind.policy != DELETE and is_changelog(each.facts.name)
+        for each in plan.topics
+    )
+    return {"acceptable.recovery.lag": _RECOVERY_LAG * KEYED_LANES_PER_PARTITION} if has_changelogs else {}
 
 
 def _total(plan: Plan, terms: Terms) -> Report:

@@ -10,7 +10,11 @@ from pydantic.alias_generators import to_camel
 
 from kremap.config import Config, KafkaConfig, MappingConfig
 from kremap.config.document import read_document
+from kremap.config.policies import POLICY
+from kremap.config.rules import as_kafka_compares
+from kremap.control.homes import pool_name
 from kremap_pipeline.errors import JobFailed
+from kremap_pipeline.planning.inventory import Facts
 from kremap_pipeline.planning.report import Report, rows_to
 
 Block = dict[str, Any]
@@ -32,7 +36,7 @@ class _TextDumper(yaml.SafeDumper):
 def rules_for(report: Report, mapping: MappingConfig, existing: Iterable[str]) -> dict[str, Block]:
     """By topic. One in no pool keeps its data under a new name, since Kafka can't shrink the topic itself."""
     reserved = [rule.physical_topic for rule in mapping.named_rules if rule.physical_topic]
-    taken, rules = {_as_kafka_compares(name) for name in (*existing, *mapping.rules, *reserved)}, {}
+    taken, rules = {as_kafka_compares(name) for name in (*existing, *mapping.rules, *reserved)}, {}
     for row in rows_to("remap", report):
         rule = {
             "virtual_partitions": row["partitions"],
@@ -47,12 +51,33 @@ def rules_for(report: Report, mapping: MappingConfig, existing: Iterable[str]) -
     return rules
 
 
-def pools_for(report: Report) -> dict[str, Block]:
-    """By name. One that exists keeps its configs."""
-    pools = {}
-    for row in report["pools"]:
-        keys = ("physical_partitions", *(() if row["exists"] else ("replication_factor", "config")))
-        pools[row["pool"]] = {key: row[key] for key in keys if row[key]}
+def unfinished_rules(topics: Iterable[Facts]) -> dict[str, Block]:
+    """For the sources that have a copy, so that a plan that is made again doesn't leave them behind."""
+    rules: dict[str, Block] = {}
+    for facts in topics:
+        if (copy := facts.registration) and copy.source_id == facts.topic_id and not copy.returning:
+            home = {
+                "physical_partitions": copy.physical_partitions,
+                "physical_topic": copy.physical_topic,
+                "strategy": copy.strategy,
+            }
+            rules[copy.name] = {"virtual_partitions": copy.virtual_partitions} | (
+                {"pools": [pool_name(copy)]} if copy.pool_id else home
+            )
+    return rules
+
+
+def pools_for(report: Report, rules: dict[str, Block], topics: Iterable[Facts]) -> dict[str, Block]:
+    """By name, those that the rules use. One that exists keeps its configs."""
+    used, pools = {name for rule in rules.values() for name in rule.get("pools", ())}, dict[str, Block]()
+    for row in (each for each in report["pools"] if not each["exists"]):
+        pools[row["pool"]] = {
+            key: row[key] for key in ("physical_partitions", "replication_factor", "config") if row[key]
+        }
+    for pool in (each.registration for each in topics):
+        if pool and pool.is_pool and pool_name(pool) in used:
+            policy = {"config": {POLICY: pool.policy}} if pool.is_keyed else {}
+            pools[pool_name(pool)] = {"physical_partitions": pool.physical_partitions, **policy}
     return pools
 
 
@@ -103,13 +128,9 @@ def _as_text(block: Block) -> Block:
 def _claim_name(topic: str, taken: set[str]) -> str:
     suffixes = (".packed" if number == 1 else f".packed{number}" for number in count(1))
     names = (topic[: _MAX_NAME - len(suffix)] + suffix for suffix in suffixes)
-    name = next(name for name in names if _as_kafka_compares(name) not in taken)
-    taken.add(_as_kafka_compares(name))
+    name = next(name for name in names if as_kafka_compares(name) not in taken)
+    taken.add(as_kafka_compares(name))
     return name
-
-
-def _as_kafka_compares(name: str) -> str:
-    return name.replace(".", "_")
 
 
 def _servers(kafka: KafkaConfig) -> list[str]:

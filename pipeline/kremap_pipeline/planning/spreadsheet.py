@@ -21,6 +21,7 @@ _ALIASES = {"topic": "name", "topic_name": "name", "partition_count": "partition
 _UNKNOWN = ("", "-", "n/a", "#n/a", "na", "nan", "null", "none")
 _TOTALS = ("", "total", "totals", "grand total", "sum")
 _FAULTS_SHOWN = 20
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")  # and not a spreadsheet's error, such as #REF! or #N/A
 _END = "(end of file)"  # a line of its own, unless an open quote swallows it
 
 
@@ -118,7 +119,7 @@ def _rows(path: str, lines: list[str], first: int, separator: str) -> Iterator[_
         cells = [cell.strip() for cell in written]
         if cells and cells[-1].endswith(_END):
             raise ConfigError(f"{path}:{line}: a quote is never closed")
-        if any(cells) and not cells[0].startswith("#") and _headings(cells) != headings:
+        if any(cells) and not _COMMENT.match(cells[0]) and _headings(cells) != headings:
             known = {
                 column: cell
                 for column, cell in zip(headings, cells, strict=False)

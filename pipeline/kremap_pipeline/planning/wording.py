@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from rich import filesize
 
-from kremap.log.tenant_configs import RETENTION_MS
+from kremap.config.policies import COMPACT, POLICY
+from kremap.log.keyed_configs import RETENTION_MS
 from kremap_pipeline.planning.duration import BYTES_PER_SECOND
 from kremap_pipeline.planning.prices import MB
 from kremap_pipeline.planning.report import Report, rows_to
@@ -17,8 +18,8 @@ REASONS = {
     "pool": "pools that exist",
     "own": "kremap's own topics",
     "not_planned": "not chosen by --topic",
-    "compacted": "compacted",
-    "streams_internal": "internal to Kafka Streams",
+    "compacted": "compacted, and in no pool",
+    "streams_internal": "purged by Kafka Streams, at format level 1",
     "direct_client": "used by a service that can't use the proxy",
     "schema_validation": "the broker validates their schemas",
     "share_group": "read by a share group",
@@ -40,7 +41,7 @@ _GUESSES = {
     "record_size": f"no record could be read, so each is taken to have {ASSUMED_RECORD_BYTES:,} bytes",
     "rate": "no mb_per_second is given, so the rate is taken to be 0",
     "size": "the size is unknown, and not in the time of the move; it takes mb_per_second and retention_ms",
-    "cleanup_policy": "no cleanup_policy is given, and a compacted topic can't be remapped",
+    "cleanup_policy": "no cleanup_policy is given, and a compacted topic would need a compacted pool",
     "retention": "no retention_ms is given, so the pool has the broker's default",
 }
 _SPANS = (("day", 86_400), ("hour", 3600), ("minute", 60))
@@ -71,36 +72,24 @@ def _rate(mb_s: float) -> str:
 
 
 _COUNT = "{:,}".format
+_TOPIC = [Column("topic", "topic", str), Column("partitions", "partitions", _COUNT)]
+_TRAFFIC = [Column("size", "bytes", size), Column("written", "mean_mb_s", _rate)]
+_MONEY = [
+    Column("saves", "gross_saving", dollars),
+    Column("egress", "egress_cost", dollars),
+    Column("net/month", "net_saving", dollars),
+]
 COLUMNS = {
-    "pool": [
-        Column("topic", "topic", str),
-        Column("partitions", "partitions", _COUNT),
-        Column("size", "bytes", size),
-        Column("written", "mean_mb_s", _rate),
-        Column("saves", "gross_saving", dollars),
-        Column("egress", "egress_cost", dollars),
-        Column("net/month", "net_saving", dollars),
-        Column("pool", "pool", str),
-    ],
+    "pool": [*_TOPIC, *_TRAFFIC, *_MONEY, Column("pool", "pool", str)],
     "remap": [
-        Column("topic", "topic", str),
-        Column("partitions", "partitions", _COUNT),
+        *_TOPIC,
         Column("physical", "physical_partitions", _COUNT),
-        Column("size", "bytes", size),
-        Column("written", "mean_mb_s", _rate),
+        *_TRAFFIC,
         Column("skew", "skew", "{:.1f}".format),
-        Column("saves", "gross_saving", dollars),
-        Column("egress", "egress_cost", dollars),
-        Column("net/month", "net_saving", dollars),
+        *_MONEY,
         Column("why not fewer", "explanation", str),
     ],
-    "leave": [
-        Column("topic", "topic", str),
-        Column("partitions", "partitions", _COUNT),
-        Column("size", "bytes", size),
-        Column("written", "mean_mb_s", _rate),
-        Column("why it is left alone", "explanation", str),
-    ],
+    "leave": [*_TOPIC, *_TRAFFIC, Column("why it is left alone", "explanation", str)],
 }
 
 
@@ -124,8 +113,10 @@ def about_pool(pool: Report) -> str:
         if kept_ms
         else "as by default"
     )
+    policy = pool["config"].get(POLICY)
+    kept = "compacted" if policy == COMPACT else f"compacted, and kept {kept}" if policy else f"kept {kept}"
     topics = counted(pool["topics"], "more topic" if pool["exists"] else "topic")
-    return f"Pool {pool['pool']}: {topics}, {pool['partitions']:,} partitions on {physical}, kept {kept}"
+    return f"Pool {pool['pool']}: {topics}, {pool['partitions']:,} partitions on {physical}, {kept}"
 
 
 def figures(report: Report) -> list[Figure]:
@@ -155,6 +146,12 @@ def warnings(report: Report) -> Iterator[str]:
     """What to check before the plan is carried out."""
     if report["needs_upgrade_for_pools"]:
         yield "The plan has no pools, which would free more. They need `kremap upgrade`."
+    if any(POLICY in pool["config"] for pool in report["pools"]):
+        yield "In a compacted pool, lag is exact only at zero. There is no rollback, and leaving renumbers."
+    for key, value in report["streams_settings"].items():
+        yield f"Set {key}={value} in each Kafka Streams application whose changelogs move."
+    if unfinished := [row for row in report["topics"] if row["reason"] == "migrated"]:
+        yield f"A migration of {_some(unfinished)} has begun. The config that is written goes on with it."
     if direct := [row for row in report["topics"] if row["reason"] == "direct_client"]:
         yield (
             f"Left alone for a service that goes to the brokers directly, and would get nothing new after a "

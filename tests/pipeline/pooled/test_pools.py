@@ -6,7 +6,6 @@ import pyarrow.dataset
 import pytest
 
 from kremap.config import load_config
-from kremap.demo.local import LocalKafka
 from tests.clients.harness.catalog import CLIENTS
 from tests.clients.harness.group import Group
 from tests.clients.harness.topic import Topic
@@ -14,27 +13,10 @@ from tests.pipeline.frames import load, rows
 from tests.pipeline.moves import commit, contents, positions, write_all_sorts
 from tests.pipeline.test_migrate_live import move_under_load
 from tests.support.batches import SOME_TIME, batch
-from tests.support.proxies import PoolProxy, unique
+from tests.support.proxies import unique
 from tests.support.transactions import Transactional
 
 CLASSIC = [("java", {}), ("librdkafka", {})]
-
-
-@pytest.fixture(scope="module")
-def kafka(kafka_version, broker_settings):
-    with LocalKafka(version=kafka_version, settings=broker_settings) as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def proxy(kafka):
-    with PoolProxy(kafka) as started:
-        yield started
-
-
-@pytest.fixture
-def into(move):
-    return lambda topic, pool: move(topic, None, None, physical_topic=None, pools=[pool])
 
 
 def test_every_record_keeps_its_place_on_the_way_in_between_and_out(move, into, client, direct):

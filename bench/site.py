@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -79,7 +79,11 @@ class Site:
 
     def stored_bytes(self, topic):
         """Of one replica."""
-        return sum(file.stat().st_size for file in self.kafka.directory.glob(f"1/{topic}-*/*.log"))
+        sizes = []
+        for file in self.kafka.directory.glob(f"1/{topic}-*/*.log"):
+            with suppress(FileNotFoundError):  # the broker has just removed it
+                sizes.append(file.stat().st_size)
+        return sum(sizes)
 
     def _settings(self, bootstrap, tls):
         trust = {"ssl.truststore.type": "PEM", "ssl.truststore.location": self._identity["ca_cert_path"]}

@@ -66,7 +66,13 @@ public class Load {
             consumer.assignment().forEach(partition -> consumer.seek(partition, 0));
             long offsets = ends.get(index).values().stream().mapToLong(Long::longValue).sum();
             long left = clients == 1 ? number("records") : offsets; // transaction markers take offsets too
-            while (left > 0) left -= consumer.poll(POLL).count();
+            if (job.has("to_end")) {
+                var unread = new HashMap<>(ends.get(index));
+                while (!unread.isEmpty()) {
+                    consumer.poll(Duration.ofMillis(10));
+                    unread.entrySet().removeIf(end -> consumer.position(end.getKey()) >= end.getValue());
+                }
+            } else while (left > 0) left -= consumer.poll(POLL).count();
         });
         consumers.forEach(consumer -> consumer.close());
         return seconds;
@@ -106,6 +112,8 @@ public class Load {
 
     void send(Producer<byte[], byte[]> producer, int first, int count, long nanosApart) {
         int size = number("size"), perTransaction = job.path("per_transaction").asInt();
+        int keys = job.path("keys").asInt();
+        var draw = new Random(first);
         boolean keyed = job.get("keyed").asBoolean();
         var failure = new AtomicReference<Exception>();
         Callback note = (metadata, error) -> failure.compareAndSet(null, error);
@@ -116,7 +124,8 @@ public class Load {
             int from = (int) ((first + index) * 7919L % (TEXT.length - size));
             byte[] value = Arrays.copyOfRange(TEXT, from, from + size);
             if (nanosApart > 0) ByteBuffer.wrap(value).putLong(System.nanoTime());
-            byte[] key = keyed ? ByteBuffer.allocate(8).putLong(first + index).array() : null;
+            long number = keys > 0 ? draw.nextInt(keys) : first + index;
+            byte[] key = keyed ? ByteBuffer.allocate(8).putLong(number).array() : null;
             producer.send(new ProducerRecord<>(topic, key, value), note);
             if (perTransaction > 0 && ((index + 1) % perTransaction == 0 || index + 1 == count)) producer.commitTransaction();
         }

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from confluent_kafka import Consumer
 
-from tests.chaos.harness import accounts, audit
+from tests.chaos.harness import accounts, audit, table
 from tests.chaos.harness.clients import (
     PATIENCE_SECONDS,
     Copier,
@@ -18,6 +18,7 @@ from tests.chaos.harness.history import Audited, Copied, Failed, only
 from tests.chaos.harness.newcomer import Newcomer
 from tests.chaos.harness.prober import Prober
 from tests.chaos.harness.site import PHYSICAL_PARTITIONS
+from tests.chaos.harness.table import TableReader, TableWriter
 from tests.support.proxies import unique
 from tests.support.waiting import eventually
 
@@ -46,8 +47,12 @@ class Load:
         crowds = [Crowd(self, crowd)] if crowd else []
         steady = [IdempotentWriter(self, "plain", "none"), IdempotentWriter(self, "compressing", "lz4")]
         self.idempotent_writers = [*steady, *(writer for each in crowds for writer in each.writers)]
+        self.table = unique("chaos-pooled")
+        self._table_writers = [TableWriter(self, "setter", "none"), TableWriter(self, "zipper", "zstd")]
+        self._standby = TableReader(self, "standby")
         self._writers = [
             *steady,
+            *self._table_writers,
             *crowds,
             Newcomer(self, accounts.NEWCOMER),
             TransactionalWriter(self, "transactional"),
@@ -55,12 +60,13 @@ class Load:
         ]
         self._members = [Member(self, "first"), Member(self, "second")]
         self._copier = Copier(self, "copier")
-        self._applications = [*self._writers, *self._members, self._copier]
+        self._applications = [*self._writers, *self._members, self._copier, self._standby]
 
     def __enter__(self):
         with accounts.LoggedIn(self.bootstrap) as client:
             for topic in (self.topic, self.copy):
                 client.create(topic, len(self.partitions))
+            client.create(self.table, len(table.PARTITIONS), {"cleanup.policy": "compact"})
             # Without offsets, librdkafka would ask for each partition's earliest in turn, between its polls.
             group, zeros = f"{self.topic}-group", dict.fromkeys(self.partitions, 0)
 
@@ -122,12 +128,24 @@ class Load:
 
         self._await_none(lambda: behind(self._members) + behind([self._copier]))
         self._stop([*self._members, self._copier])
+        self._restore_table()
         self.history += audited
         self.history += [Copied(record, partition) for record, partition, _ in self._read_all(self.copy)]
         for replica in self._replicas:
             for partition in self.partitions:
                 self.history += audit.read_stored(replica, self.topic, partition)
         return self.history
+
+    def _restore_table(self):
+        """The standby, and a reader from the start, must both come to what was acknowledged."""
+        expected = table.live(
+            {place: its for each in self._table_writers for place, its in each.last.items()}
+        )
+        readers = self._standby, TableReader(self, "restorer")
+        self._running[readers[1]] = self._threads.submit(readers[1].run)
+        self._applications.append(readers[1])
+        self._await_none(lambda: [each.name for each in readers if table.live(dict(each.last)) != expected])
+        self._stop(readers)
 
     def _read_all(self, topic):
         for partition in self.partitions:

@@ -20,7 +20,16 @@ REPLICAS = 3
 WORKERS = 2
 CACHE_BYTES = 4 * 2**20
 PHYSICAL_PARTITIONS = 3
-POOLS = {"chaos": {"physical_partitions": PHYSICAL_PARTITIONS}}
+_CLEANED = {
+    "cleanup.policy": "compact",
+    "min.compaction.lag.ms": 0,
+    "segment.ms": 3000,
+    "min.cleanable.dirty.ratio": 0.01,
+}
+POOLS = {
+    "chaos": {"physical_partitions": PHYSICAL_PARTITIONS},
+    "tables": {"physical_partitions": 2, "config": _CLEANED},
+}
 
 _SETTINGS = {
     "default.replication.factor": "3",
@@ -30,7 +39,7 @@ _SETTINGS = {
     "broker.session.timeout.ms": "4000",
     "num.network.threads": "1",
     "log.retention.check.interval.ms": "300000",
-    "log.cleaner.backoff.ms": "15000",
+    "log.cleaner.backoff.ms": "5000",
 }
 
 
@@ -95,7 +104,7 @@ def site_around(kafka):
             own_links = stack.enter_context(Links(routes))
             replica = Replica(
                 kafka,
-                rules | {"chaos-pooled-.*": {"pools": ["chaos"]}},
+                rules | {"chaos-pooled-.*": {"pools": ["chaos", "tables"]}},
                 pools=POOLS,
                 workers=WORKERS,
                 kafka={

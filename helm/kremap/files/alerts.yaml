@@ -120,6 +120,14 @@ groups:
           summary: The pool {{ $labels.pool }} is over four fifths full.
           description: Once it is full, no topic can be created or grown in it.
           runbook: docs/runbook.md#kremappoolfillingup
+      - alert: KremapSpacePinned
+        expr: max by (namespace, remap, topic, partition) (kafka_proxy_pinned_bytes) > 5e9
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Partition {{ $labels.partition }} of {{ $labels.topic }} keeps deleted records on the brokers."
+          description: Its oldest records lie before its neighbours' deleted ones, so the log can't be cut.
+          runbook: docs/runbook.md#kremapspacepinned
       - alert: KremapPooledTopicHot
         expr: >-
           max by (namespace, remap, pool, topic)

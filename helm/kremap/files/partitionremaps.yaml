@@ -484,7 +484,7 @@ spec:
                       config:
                         description: >-
                           Kafka topic configs, which are kept as declared. No topic of the pool can have a longer
-                          retention, or larger messages.
+                          retention, or larger messages. With cleanup.policy, it holds compacted topics.
                         type: object
                         additionalProperties: {x-kubernetes-int-or-string: true}
                 tenants:

@@ -86,7 +86,8 @@ def test_the_doctor_names_who_else_has_a_right_to_a_pool(secured, proxy):
 def test_a_purge_takes_delete_and_is_written_by_whoever_may_write(secured, proxy):
     secured.revoke("bob")
     with secured.connect(proxy.bootstrap, "alice") as alice, secured.connect(proxy.bootstrap, "bob") as bob:
-        assert not alice.try_create(name := unique("x2"), 2).error_code
+        name = unique("x2")
+        assert not alice.try_create(name, 2).error_code
         eventually(lambda: not alice.produce(name, {0: batch([b"a", b"b"])})[0].error_code)
         secured.allow("bob", "topic", name, "WRITE")
         assert bob.delete_records(name, {0: 1})[0].error_code == DENIED

@@ -20,7 +20,7 @@ COMPACT = {"cleanup.policy": "compact"}
 
 
 def table_proxy(kafka, **sections):
-    """A topic that is created through it as `pooled-...` is in the pool of its policy. `calm-...` isn't cleaned."""
+    """A new topic named `pooled-...` goes to the pool of its policy. `calm-...` isn't cleaned."""
     rules = {"pooled-.*": {"pools": ["shared", "tables", "windows"]}, "calm-.*": {"pools": ["calm"]}}
     return PoolProxy(kafka, rules, TABLE_POOLS, kafka={"group_sweep_interval_secs": 1}, **sections)
 

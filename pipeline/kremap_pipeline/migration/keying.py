@@ -151,7 +151,7 @@ class Keyer:
         return offset
 
     async def _read_back(self, offset: int, count: int) -> None:
-        """A tenant may have taken the sequence number. Behind the fence, nobody else writes to these lanes."""
+        """A tenant may have taken the sequence number. Behind the fence, nobody else writes these lanes."""
         self._ledger.position = PhysicalOffset(offset)
         await self._count_to(offset + count)
 

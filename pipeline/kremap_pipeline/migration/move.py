@@ -78,7 +78,7 @@ async def _end_pass(run: Run, move: Move, began_ms: int) -> None:
 
 
 async def _trim(run: Run, move: Move) -> None:
-    """A new plain topic begins where its origin does. A source loses what clients have deleted in its copy."""
+    """A new plain topic begins where its origin does. A source loses what was deleted in its copy."""
     if move.way == "out":
         starts = {int(lane): span.start for each in move.ranges for lane, span in each.spans.items()}
     else:

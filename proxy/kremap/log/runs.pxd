@@ -9,6 +9,7 @@ from kremap.wire.walk cimport RecordCursor
 
 cdef long long CODEC_BITS, LOG_APPEND_TIME, TRANSACTIONAL, _KIND_AT, PREFIX_BYTES, _LARGEST_DELTA
 cdef long long RECORD, MARK, FORM, IS_ABSOLUTE, IS_STAMPED, LARGEST_NUMBER
+cdef long long _RECEIPT_KEY_BYTES, _FIELDS_BYTES
 cdef bytes START
 
 
@@ -49,11 +50,11 @@ cdef class _Splitter:
 
     cdef bint _continues_run(self) except -1
 
-    @cython.locals(header=Header, sent=Header, receipt=Receipt, placed=Placed)
+    @cython.locals(header=Header, sent=Header, receipt=Receipt, placed=Placed, width=cython.longlong)
     cdef _end_run(self)
 
     @cython.locals(cursor=RecordCursor)
     cdef _add_other(self, int kind, long long position)
 
-
-cdef Receipt _receipt(lane, offset, position, key, fields)
+    @cython.locals(cursor=RecordCursor)
+    cdef Receipt _read_receipt(self, long long position)

@@ -18,12 +18,13 @@ from kremap.log.run_format import (
 )
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.wire import batch as batches
-from kremap.wire.batch import CODEC_BITS, LOG_APPEND_TIME, NO_PRODUCER, TRANSACTIONAL, Header, Stamp
+from kremap.wire.batch import CODEC_BITS, LOG_APPEND_TIME, NO_PRODUCER, TRANSACTIONAL, Header
 from kremap.wire.output import Output
 from kremap.wire.primitives import varint_size
 from kremap.wire.walk import RecordCursor
 
 _KIND_AT = len(START)
+_RECEIPT_KEY_BYTES, _FIELDS_BYTES = PREFIX_BYTES + RECEIPT_KEY.size, RECEIPT_FIELDS.size
 _LARGEST_DELTA = 2**31 - 1
 _ANY_SIZE = 2**31
 
@@ -158,11 +159,11 @@ class _Splitter:
         if receipt is not None and (receipt.lane, receipt.offset) != (self._run_lane, self._first):
             receipt = None
         attributes = header.attributes & CODEC_BITS | (LOG_APPEND_TIME if self._run_form & IS_STAMPED else 0)
-        stamp, width = Stamp(attributes=attributes), self._end - self._first
+        stamp, width = (NO_PRODUCER, -1, -1, attributes), self._end - self._first
         is_whole = receipt is not None and receipt.batch.record_count == width
         if receipt is not None and is_whole and not header.attributes & TRANSACTIONAL:
             sent = receipt.batch  # so that a migration can tell the next home of its producer
-            stamp = Stamp(sent.producer_id, sent.producer_epoch, sent.base_sequence, attributes)
+            stamp = sent.producer_id, sent.producer_epoch, sent.base_sequence, attributes
         latest = batches.wrap_int64(int(header.base_timestamp) + int(self._latest))
         data = batches.assemble(
             self._out.take(), stamp, self._first, width - 1, header.base_timestamp, latest, count
@@ -181,25 +182,22 @@ class _Splitter:
         self._items.append(placed)
 
     def _add_other(self, kind: int, position: int) -> None:
-        cursor, records = self._cursor, self._records
-        key = records[cursor.key_end - max(cursor.key_length, 0) : cursor.key_end]
+        cursor = self._cursor
         if not kind:
-            value = records[cursor.value_end - max(cursor.value_length, 0) : cursor.value_end]
+            key = self._records[cursor.key_end - max(cursor.key_length, 0) : cursor.key_end]
+            value = self._records[cursor.value_end - max(cursor.value_length, 0) : cursor.value_end]
             self._items.append(Other(key, value or None, position))
         elif kind != RECORD and self._read_offset(position):
-            lane, offset = VirtualPartition(self._lane), VirtualOffset(self._offset)
-            fields = records[self._headers_at : cursor.at][-RECEIPT_FIELDS.size :]
             if kind == MARK:
-                self._items.append(Mark(lane, offset, position))
-            elif len(key) == PREFIX_BYTES + RECEIPT_KEY.size and len(fields) == RECEIPT_FIELDS.size:
-                self._receipt = _receipt(lane, offset, position, key, fields)
+                self._items.append(Mark(VirtualPartition(self._lane), VirtualOffset(self._offset), position))
+            elif cursor.key_length == _RECEIPT_KEY_BYTES and cursor.at - self._headers_at >= _FIELDS_BYTES:
+                self._receipt = self._read_receipt(position)
                 self._items.append(self._receipt)
 
-
-def _receipt(
-    lane: VirtualPartition, offset: VirtualOffset, position: int, key: memoryview, fields: memoryview
-) -> Receipt:
-    producer_id, slot = RECEIPT_KEY.unpack_from(key, PREFIX_BYTES)
-    epoch, sequence, count, timestamp, unique = RECEIPT_FIELDS.unpack(fields)
-    batch = Header(0, 0, -1, 0, 0, 0, count - 1, timestamp, timestamp, producer_id, epoch, sequence, count)
-    return Receipt(lane, offset, position, slot, unique, batch)
+    def _read_receipt(self, position: int) -> Receipt:
+        records, cursor = self._records, self._cursor
+        producer, slot = RECEIPT_KEY.unpack_from(records, cursor.key_end - cursor.key_length + PREFIX_BYTES)
+        epoch, sequence, count, time, unique = RECEIPT_FIELDS.unpack_from(records, cursor.at - _FIELDS_BYTES)
+        batch = Header(0, 0, -1, 0, 0, 0, count - 1, time, time, producer, epoch, sequence, count)
+        lane, offset = VirtualPartition(self._lane), VirtualOffset(self._offset)
+        return Receipt(lane, offset, position, slot, unique, batch)

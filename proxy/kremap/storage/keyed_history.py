@@ -7,6 +7,7 @@ a search, and from then on by where the lane's readers have got to.
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 
 from kremap.log.block import Block
@@ -36,7 +37,7 @@ class KeyedHistory(History):
         super().__init__(ledger, scanner, cache)
         self._origin_of = origin_of
         # Some offsets of a lane, and a place shortly before them.
-        self._trails = defaultdict[int, deque[tuple[range, int]]](lambda: deque(maxlen=_TRAILS))
+        self._trails: dict[int, deque[tuple[range, int]]] = defaultdict(partial(deque, maxlen=_TRAILS))
 
     def cached(self, lane: VirtualPartition, offset: int, committed: bool) -> Block | None:
         """The block with the lane's next batch, or one with a filler for what is known to hold none."""
@@ -93,7 +94,8 @@ class KeyedHistory(History):
                 and (known or before == offset or block.holds(lane, offset))
             ):
                 known.append(block.start.position)
-        return max([*known, self.log_start]) if known else None
+        latest = max(known, default=None)
+        return None if latest is None else max(latest, self.log_start)
 
     def _walk(
         self, lane: VirtualPartition, offset: int, position: int, committed: bool, fresh: Block | None
@@ -130,7 +132,8 @@ class KeyedHistory(History):
         if fresh is not None and fresh.start.position <= position < fresh.end:
             return fresh
         index = bisect_right(self._blocks, position, key=_START)
-        if not index or (block := self._blocks[index - 1]).end <= position:
+        block = self._blocks[index - 1] if index else None
+        if block is None or block.end <= position:
             return None
         if committed and block.provisional:
             self._cache.remove(block)

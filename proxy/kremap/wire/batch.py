@@ -171,7 +171,7 @@ def build_batch(records: Sequence[NewRecord], stamp: Stamp = ANONYMOUS) -> list[
 
 def assemble(
     records: bytes | memoryview,
-    stamp: Stamp,
+    stamp: tuple[int, int, int, int],
     offset: int,
     last_delta: int,
     base_time: int,

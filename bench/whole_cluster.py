@@ -1,6 +1,6 @@
 """The two commands on a real company's shape of cluster, with live clients: a tenth of it, and all of it.
 
-python -m bench.whole_cluster [tenth] [all] [empty] [pools]
+python -m bench.whole_cluster [tenth] [all] [empty]
 """
 
 import json
@@ -16,12 +16,10 @@ from bench.meters import MB
 from tests.pipeline.whole_cluster import FULL_SHAPE, whole_cluster
 
 _JVM = ("-Xms1500m", "-Xmx1500m", "-XX:+UseParallelGC")
-_BOTH = ("classic", "consumer")  # a group of the second kind keeps its topics out of pools
-_CASES = {  # the topics, the bytes in each, and the protocols of the groups
-    "tenth": (FULL_SHAPE[::10], 10 * MB, _BOTH),
-    "all": (FULL_SHAPE, 10 * MB, _BOTH),
-    "empty": (FULL_SHAPE, 0, _BOTH),  # but for a batch in each partition: what remains is overhead
-    "pools": (FULL_SHAPE, 10 * MB, ("classic",)),
+_CASES = {  # the topics, and the bytes in each
+    "tenth": (FULL_SHAPE[::10], 10 * MB),
+    "all": (FULL_SHAPE, 10 * MB),
+    "empty": (FULL_SHAPE, 0),  # but for a batch in each partition: what remains is overhead
 }
 
 
@@ -53,9 +51,9 @@ def _cpu(process):
     return sum(process.cpu_times()[:2])
 
 
-def measure(shape, topic_bytes, protocols):
+def measure(shape, topic_bytes):
     with whole_cluster(shape, topic_bytes, {"log.retention.ms": -1}, jvm_options=_JVM) as cluster:
-        with cluster.in_use(protocols) as clients:
+        with cluster.in_use() as clients:
             clients.longest_wait = 0  # the producer's own start is no pause
             report, seconds = cluster.shrink(commands := _Commands(cluster))
         cluster.assert_nothing_lost()

@@ -11,6 +11,7 @@ from kremap.control.replicas import HEARTBEAT_SECONDS, Replicas
 from kremap.groups.expiry import Expiry
 from kremap.groups.lag import LAG_SECONDS, Lag
 from kremap.groups.offsets import OffsetStore
+from kremap.groups.owner_store import OwnerStore
 from kremap.groups.tidying import Tidier
 from kremap.storage.cache import Cache
 from kremap.storage.services import Services
@@ -35,6 +36,7 @@ class Backend:
         of_state, of_offsets, of_logs = self._tailers
         self.store = StateStore(of_state)
         self.offsets = OffsetStore(of_offsets, self.store)
+        self.owners = OwnerStore(self.offsets, self.store)
         self.cache = Cache(config.cache.max_bytes)
         services = Services(of_logs, self.store, self.cache, recovers=serves)
         storage = Storage(services)
@@ -95,6 +97,7 @@ class Backend:
             every(min(sweep_seconds, RECLAIM_SECONDS), keeper.reclaim_space),
             every(SWEEP_SECONDS, self.snapshotter.sweep),
             every(sweep_seconds, Expiry(self.store, self.offsets, sweep_seconds).expire_offsets),
+            every(sweep_seconds, self.owners.sweep_owners),
             *(
                 every(sweep_seconds, Tidier(self.offsets, each).tidy_offsets)
                 for each in self.offsets.journals

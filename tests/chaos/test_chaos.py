@@ -10,7 +10,7 @@ import pytest
 
 from tests.chaos.harness import faults, memory
 from tests.chaos.harness.checker import check
-from tests.chaos.harness.history import Acknowledged, Audited, Bumped, Copied, Failed, Stored, only
+from tests.chaos.harness.history import Acknowledged, Audited, Bumped, Copied, Failed, Shared, Stored, only
 from tests.chaos.harness.load import Load
 from tests.chaos.harness.migration import migrate
 from tests.support.waiting import eventually
@@ -22,7 +22,12 @@ SOAK_SECONDS = int(os.environ.get("KREMAP_CHAOS_SECONDS", 30 * 60))
 def assert_clean(history):
     violations = check(history)
     assert not violations, "\n".join(map(str, [Counter(each.kind for each in violations), *violations[:10]]))
-    assert only(history, Acknowledged) and only(history, Audited) and only(history, Copied)
+    assert (
+        only(history, Acknowledged)
+        and only(history, Audited)
+        and only(history, Copied)
+        and only(history, Shared)
+    )
 
 
 def run_chaos(site, folder, seconds, *, pause, into_pool=False, **size):

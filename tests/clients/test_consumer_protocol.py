@@ -1,4 +1,4 @@
-"""Groups with `group.protocol=consumer`, where the broker assigns physical partitions."""
+"""Groups with `group.protocol=consumer`."""
 
 import re
 
@@ -6,8 +6,7 @@ import pytest
 
 from tests.clients.harness.group import Group
 from tests.clients.harness.topic import Topic
-from tests.support.proxies import Proxy, unique
-from tests.support.waiting import eventually
+from tests.support.proxies import PoolProxy, unique
 
 each_library = pytest.mark.parametrize("library", ["java", "librdkafka", "franz-go"])
 
@@ -17,7 +16,7 @@ RENAMED = [unique("renamed") for _ in range(30)]  # a rule with `physical_topic`
 @pytest.fixture(scope="module")
 def proxy(kafka):
     rule = {"virtual_partitions": 12, "physical_partitions": 3}
-    with Proxy(kafka, {name: rule | {"physical_topic": f"{name}.packed"} for name in RENAMED}) as started:
+    with PoolProxy(kafka, {name: rule | {"physical_topic": f"{name}.packed"} for name in RENAMED}) as started:
         yield started
 
 
@@ -32,17 +31,20 @@ def renamed(proxy, unused_names):
     return Topic(proxy, next(unused_names), 12)
 
 
-@pytest.fixture(params=["under its own name", "under another name"])
+@pytest.fixture(params=["x2", "pooled", "under another name"])
 def planned(request, proxy):
-    """Not created yet. It will be held on three physical partitions."""
-    if request.param == "under its own name":
-        return Topic(proxy, unique("x2"), 6)
-    return request.getfixturevalue("renamed")
+    """Not created yet."""
+    if request.param == "under another name":
+        return request.getfixturevalue("renamed")
+    return Topic(proxy, unique(request.param), 6)
 
 
 @pytest.fixture
 def topic(planned):
     return planned.created()
+
+
+pooled_only = pytest.mark.parametrize("planned", ["pooled"], indirect=True)
 
 
 def consumer_group(driver, *topics):
@@ -74,15 +76,15 @@ def test_a_pattern_matches_the_names_that_clients_use(driver, proxy, topic):
         group.finish()
 
 
-@each_library
-def test_a_pattern_that_matches_only_the_brokers_name_for_a_topic_is_refused(driver, proxy, renamed):
+@pytest.mark.parametrize("library", ["java"])
+def test_a_pattern_that_matches_only_the_brokers_name_for_a_topic_gets_none_of_it(driver, proxy, renamed):
     renamed.created().write(driver)
     wanted = Topic(proxy, f"{renamed.name}.wanted", 2).created()
     with consumer_group(driver, wanted) as group:
-        error = group.await_failure(group.join(topic=f"{renamed.name}[.].*", is_pattern=True))
-    assert re.search("regular.?expression", error, re.IGNORECASE)
-    assert group.records == []
-    assert re.search(r"the pattern matches renamed-\w+\.packed", proxy.log)  # a repeat is not logged again
+        group.join(topic=f"{renamed.name}[.].*", is_pattern=True)
+        group.await_balance()
+        wanted.write(driver)
+        group.finish()
 
 
 @pytest.mark.parametrize("library", ["java"])
@@ -99,17 +101,22 @@ def test_a_pattern_matches_a_topic_that_is_created_later(driver, proxy, planned)
         group.finish()
 
 
+@pytest.mark.parametrize(
+    ("prefix", "count"), [("pooled", 12), pytest.param("x10", 100, marks=pytest.mark.soak)]
+)
 @each_library
-def test_members_beyond_the_physical_partitions_are_idle_and_counted(driver, proxy, topic):
+def test_as_many_members_as_partitions_are_all_busy(driver, proxy, prefix, count):
+    topic = Topic.create(proxy, prefix, count)
     with consumer_group(driver, topic) as group:
-        members = [group.join() for _ in range(5)]
-        group.await_balance(idle=2)
-        eventually(lambda: proxy.metric("idle_group_members", group=group.name) == 2)
-        group.leave(*members[:2])
+        for _ in range(count):
+            group.join()
         group.await_balance()
-        eventually(lambda: proxy.metric("idle_group_members", group=group.name) == 0)
+        topic.write(driver)
+        group.finish()
+    assert not group.held_twice
 
 
+@pooled_only
 @pytest.mark.parametrize(("first", "second"), [("classic", "consumer"), ("consumer", "classic")])
 @each_library
 def test_a_member_with_the_other_protocol_gets_an_error_and_the_group_reads_on(driver, topic, first, second):

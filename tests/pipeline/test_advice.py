@@ -95,8 +95,7 @@ def test_a_physical_partition_stays_under_the_cap_at_its_lanes_peak_with_headroo
             "schema_validation",
         ),
         (topic("unchecked", 100, settings={"confluent.value.schema.validation": "false"}), 1, "minimum"),
-        (topic("crowded", 100, groups=[Group("g", "consumer", 51)]), None, "consumer_group"),
-        (topic("roomy", 100, groups=[Group("g", "consumer", 7)]), 10, "consumer_group"),
+        (topic("crowded", 100, groups=[Group("g", "consumer", 51)]), 1, "minimum"),
         (topic("classic", 100, groups=[Group("g", "classic", None)]), 1, "minimum"),
         (topic("queue", 100, groups=[Group("g", "share", 1)]), None, "share_group"),
         (topic("hidden", 100, compacted=None), None, "denied"),
@@ -107,6 +106,12 @@ def test_each_topic_has_its_reason(given, physical, reason):
     assert (given[0].name, physical, reason) in outcomes(report)
     assert sum(row["partitions"] for row in report["staying"]) == report["total"]["partitions_after"]
     assert physical or reason in wording.REASONS
+
+
+@pytest.mark.parametrize(("members", "physical"), [(51, None), (7, 10)])
+def test_at_level_1_each_member_of_a_group_needs_a_physical_partition(members, physical):
+    read = topic("read", 100, groups=[Group("g", "consumer", members)])
+    assert ("read", physical, "consumer_group") in outcomes(plan(read, level=1))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Real producers and groups stay connected while their topic moves."""
 
-import re
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
@@ -18,7 +17,12 @@ from tests.support.proxies import Proxy
 from tests.support.raw import Raw, ms
 from tests.support.waiting import eventually
 
-KINDS = [("java", {}), ("java", {"protocol": "consumer"}), ("librdkafka", {"protocol": "consumer"})]
+KINDS = [
+    ("java", {}),
+    ("java", {"protocol": "consumer"}),
+    ("java", {"protocol": "consumer", "is_pattern": True}),
+    ("librdkafka", {"protocol": "consumer"}),
+]
 
 
 def move_under_load(topic, switches, kinds=KINDS):
@@ -78,29 +82,6 @@ def test_a_live_topic_moves_and_rolls_back_and_changes_its_ratio(move, proxy):
     move_under_load(topic, there_and_back_and_on(move, topic, 4, 2))
 
 
-def test_a_group_with_a_pattern_is_subscribed_anew_once_and_then_reads_on(move, proxy, direct):
-    topic = Topic.create(proxy, "real", 12)
-    moving = move(topic.name, 12, 4)
-    with CLIENTS["java"].start() as java, Group(java, topic, protocol="consumer", is_pattern=True) as group:
-
-        def members():
-            return direct.call(Api.CONSUMER_GROUP_DESCRIBE, 0, group_ids=[group.name]).groups[0].members
-
-        def all_have_both_topics():
-            return all(len(each.assignment.topic_partitions) == 2 for each in members())
-
-        group.join()
-        group.await_balance()
-        moving.run("--cutover")
-        eventually(all_have_both_topics)
-        with Writers(topic, java) as writers:
-            for _ in range(5):
-                writers.await_progress()
-        group.assert_reads(writers.acknowledged)
-        patterns = [each.subscribed_topic_regex for each in members()]
-        assert patterns == [f"(?:{topic.name})|kremap:|{re.escape(moving.copy)}"]
-
-
 @pytest.mark.soak
 @pytest.mark.timeout(900)
 def test_a_live_topic_of_1000_partitions_moves_to_100_and_back_and_on_to_20(move, proxy):
@@ -127,5 +108,5 @@ def test_clients_follow_to_other_leaders_with_lower_epochs(command, cluster, tmp
             eventually(has_new_leaders)
             assert max(row.leader_epoch for row in direct.topic(topic.name).partitions) >= 2
         move = partial(Move, command, {"bootstrap_servers": [cluster.bootstrap]}, tmp_path)
-        more = [("librdkafka", {}), ("java", {"protocol": "consumer", "is_pattern": True})]
+        more = [("librdkafka", {})]
         move_under_load(topic, there_and_back_and_on(move, topic, 4, 2)[:2], KINDS + more)

@@ -6,7 +6,6 @@ import pytest
 
 from kremap.config import load_config, parse_config
 from kremap_pipeline.planning import wording
-from kremap_pipeline.planning.groups import Group
 from kremap_pipeline.planning.page import to_html
 from kremap_pipeline.planning.report import rows_in
 from kremap_pipeline.planning.rules import pools_for, rules_for, to_config
@@ -69,7 +68,6 @@ def test_the_user_sets_a_pools_least_size():
     ("given", "why"),
     [
         (topic("odd", 100, 0.3), "it peaks at 0.3 MB/s"),
-        (topic("odd", 100, groups=[Group("g", "consumer", 1)]), "'g' has group.protocol=consumer"),
         (topic("odd", 100, settings={"max.message.bytes": "8000000"}), "max.message.bytes=8000000"),
         (
             (

@@ -69,14 +69,10 @@ def test_a_run_that_is_killed_in_a_shared_pause_resumes(command, broker_settings
 
 @pytest.mark.soak
 @pytest.mark.timeout(2400)
-@pytest.mark.parametrize(("protocols", "left"), [(("classic", "consumer"), 670), (("classic",), 406)])
-def test_a_company_of_287_topics_loses_four_fifths_of_its_partitions(
-    command, broker_settings, kafka_version, protocols, left
-):
-    """Its topics share a pool, unless a group has the new protocol."""
+def test_a_company_of_287_topics_keeps_at_most_70_partitions(command, broker_settings, kafka_version):
     jvm = ("-Xmx1500m", "-XX:+UseParallelGC")
     with whole_cluster(FULL_SHAPE, 10**7, broker_settings, kafka_version, jvm_options=jvm) as cluster:
-        with cluster.in_use(protocols):
+        with cluster.in_use():
             cluster.shrink(command)
         cluster.assert_nothing_lost()
-        assert cluster.partitions == left
+        assert cluster.partitions <= 70

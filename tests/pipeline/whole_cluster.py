@@ -112,13 +112,12 @@ class WholeCluster:
                 assert positions(client, f"idle-{name}", name) == dict.fromkeys(digests, (end // 2, name))
 
     @contextmanager
-    def in_use(self, protocols=("classic", "consumer")):
+    def in_use(self):
         """An idempotent producer writes to all partitions, and a group of each protocol reads them."""
-        groups = {group: protocol for group, protocol in _LIVE_GROUPS.items() if protocol in protocols}
-        clients = _Clients(self.proxy.bootstrap, self.topics, groups)
+        clients = _Clients(self.proxy.bootstrap, self.topics, _LIVE_GROUPS)
         with ThreadPoolExecutor() as pool, ExitStack() as stack:
             stack.callback(clients.reading.clear)
-            running = [pool.submit(clients.read, *each) for each in groups.items()]
+            running = [pool.submit(clients.read, *each) for each in _LIVE_GROUPS.items()]
             stack.callback(clients.writing.clear)
             writer = pool.submit(clients.write)
             eventually(lambda: all(clients.records.values()), 120)

@@ -1,14 +1,11 @@
 """Where a topic lives never depends on who asks, and the proxy needs only its least ACLs."""
 
-from uuid import uuid4
-
 import pytest
 
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from tests.support.batches import batch
 from tests.support.proxies import unique
-from tests.support.raw import ms
 from tests.support.registry import cut_over
 from tests.support.waiting import eventually
 
@@ -37,27 +34,6 @@ def test_a_right_to_the_source_alone_writes_nothing_and_evicts_nothing(secured, 
         assert (row.error_code, admin.offset(name, 2)) == (ErrorCode.topic_authorization_failed, 0)
         listed = as_user(secured, proxy, "bob", lambda bob: bob.call(Api.METADATA, 12, topics=None).topics)
         assert listed == () and proxy.metric("cache_bytes") == cached > 0
-
-
-def test_a_pattern_tells_a_client_of_no_topic_that_it_may_not_see(secured, proxy):
-    with secured.admin() as admin:
-        name, group = admin.create(unique("x2"), 4), unique("group")
-        copy = cut_over(admin, name)
-    secured.allow("bob", "group", group, "READ")
-
-    def subscribe(connection):
-        connection.topic(name)
-        member = {"group_id": group, "member_id": str(uuid4()), "member_epoch": 0, "topic_partitions": []}
-        return connection.call(
-            Api.CONSUMER_GROUP_HEARTBEAT,
-            1,
-            subscribed_topic_regex=f"{name}.+",
-            rebalance_timeout=ms(5000),
-            **member,
-        )
-
-    eventually(lambda: not as_user(secured, proxy, "bob", subscribe).error_code)
-    assert copy in as_user(secured, proxy, "alice", subscribe).error_message
 
 
 def test_a_partition_that_was_emptied_uncounted_goes_on_by_a_clients_right_to_write(secured, proxy):

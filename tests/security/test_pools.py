@@ -9,6 +9,7 @@ from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from tests.security.secured import PREFIXED, log_in
 from tests.support.batches import batch
+from tests.support.heartbeats import Member, describe, settle
 from tests.support.proxies import POOL_RULES, POOLS, kremap, unique
 from tests.support.raw import ms
 from tests.support.transactions import Transactional
@@ -121,3 +122,21 @@ def test_a_session_of_many_topics_gets_nothing_once_a_right_is_gone(secured, pro
     assert {
         (row.error_code, row.records or None) for each in answer.responses for row in each.partitions
     } == {(DENIED, None)}
+
+
+def test_a_group_gets_and_shows_only_the_topics_that_a_client_may_see(secured, proxy, topic):
+    group, seen = unique("group"), unique("pooled")
+    secured.allow("bob", "group", group, "READ")
+    secured.allow("bob", "topic", seen, "READ")
+    with secured.connect(proxy.bootstrap, "alice") as alice, secured.connect(proxy.bootstrap, "bob") as bob:
+        bob.coordinator(group).close()
+        seen_id = alice.try_create(seen, 3).topic_id
+        eventually(lambda: not bob.topic(seen).error_code)
+        assert Member(lambda: bob, group, topic).beat() == DENIED
+        member = Member(lambda: bob, group, subscribed_topic_regex=f"{topic}|{seen}")
+        settle([member], 3)
+        assert member.partitions(seen_id) == [0, 1, 2]
+        secured.allow("alice", "group", group, "READ")
+        eventually(lambda: not Member(lambda: alice, group, topic).beat())
+        hidden = describe(bob, group)
+        assert hidden.error_code == DENIED and not hidden.members

@@ -151,7 +151,7 @@ async def _await_members(run: Run, drops: list[_Drop]) -> None:
     """Under `group.protocol=consumer`, a member needs the source to commit in, and to be led to the copy."""
     deadline = now() + run.options.timeout
     while drops:
-        members = await groups.consumer_groups(run.cluster)
+        members = await groups.consumer_groups(run.backend)
         held = {
             drop: group
             for drop in drops

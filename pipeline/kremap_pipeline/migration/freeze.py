@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import aclosing
-from itertools import product
 from time import time
 
 from kremap.admin.freeze import Phases, frozen_in_turns, give_up, move_all
@@ -64,23 +63,10 @@ class Switch:
 
     async def _rehearse(self, moves: list[Move]) -> list[Move]:
         backend, moves = self._run.backend, await for_each(moves, self._check_again)
-        moves = await self._without_consumer_groups(moves)
         positions = await groups.read_positions(backend, [move.origin for move in moves])
         return await for_each(
             moves, lambda move: groups.rehearse(backend.cluster, move.target, positions[move.origin.id])
         )
-
-    async def _without_consumer_groups(self, moves: list[Move]) -> list[Move]:
-        """Their members would get no partition of a pooled topic."""
-        into_pools = [move for move in moves if move.target.is_pooled]
-        members = await groups.consumer_groups(self._run.cluster) if into_pools else {}
-        for move, (group, its) in product(into_pools, members.items()):
-            if groups.still_reads(its, move.origin, move.target):
-                cause = f"the group {group} has group.protocol=consumer, which a pooled topic refuses"
-                move.outcome.fail(
-                    JobFailed(f"{cause}; change that to classic, or give the rule a physical_topic")
-                )
-        return unharmed(moves)
 
     async def _check_again(self, move: Move) -> None:
         """The copy may have taken hours."""

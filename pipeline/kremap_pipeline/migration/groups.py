@@ -9,7 +9,9 @@ from uuid import UUID
 
 from kremap.backend import Backend
 from kremap.config.rules import FENCE_TOPIC
+from kremap.groups.descriptions import describe_as_proxy
 from kremap.log.commits import Commit
+from kremap.log.owners import Row
 from kremap.upstream import coordinators, requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import wall_ms
@@ -28,6 +30,7 @@ _LAST_FETCH_OF_ONE_GROUP = 7
 _NONE = Commit(coordinators.FENCE_OFFSET, "", 0)
 
 Positions = dict[str, dict[int, Commit]]
+Members = list[tuple[Message, Row | None]]  # each with its row among the owners
 
 # By topic: a group's commits, and whether another is pending.
 _Fetched = dict[str, tuple[dict[int, Commit], bool]]
@@ -98,33 +101,34 @@ async def write_positions(backend: Backend, topic: Topic, positions: Positions, 
     await producer.end(commit=True)
 
 
-async def consumer_groups(cluster: Cluster) -> dict[str, Sequence[Message]]:
+async def consumer_groups(backend: Backend) -> dict[str, Members]:
     """The members of each group that has `group.protocol=consumer`."""
 
-    async def members(group: str) -> Sequence[Message]:
-        connection = await coordinators.coordinator(cluster, group, coordinators.GROUP)
-        (described,) = (await connection.call(Api.CONSUMER_GROUP_DESCRIBE, {"group_ids": [group]})).groups
-        if described.error_code not in (ErrorCode.group_id_not_found, ErrorCode.unsupported_version):
-            requests.check(described.error_code, f"describing the group {group}")
-        return list(described.members)
+    async def members(group: str) -> Members:
+        described = await describe_as_proxy(backend.cluster, group)
+        rows = (await backend.offsets.read_owners(group)).rows if described.members else {}
+        return [(member, rows.get(member.member_id)) for member in described.members]
 
-    if not await offers(cluster, Api.CONSUMER_GROUP_DESCRIBE):
+    if not await offers(backend.cluster, Api.CONSUMER_GROUP_DESCRIBE):
         return {}
-    return await _ask_each_group(cluster, members)
+    return await _ask_each_group(backend.cluster, members)
 
 
-def still_reads(members: Sequence[Message], old: Topic, new: Topic) -> bool:
-    """A pattern goes on matching the old topic. It has been seen to once the group has the new one too."""
+def still_reads(members: Members, old: Topic, new: Topic) -> bool:
+    """A pattern goes on matching the old topic. Without a row, it is enough that the group has the new."""
 
-    def holds(member: Message, topic: Topic) -> bool:
+    def has(member: Message, topic: Topic) -> bool:
         return any(each.topic_id == topic.id for each in member.assignment.topic_partitions)
 
-    has_new = any(holds(member, new) for member in members)
-    return any(
-        old.stored_name in member.subscribed_topic_names
-        or (holds(member, old) and not (member.subscribed_topic_regex and has_new))
-        for member in members
-    )
+    def reads(member: Message, row: Row | None) -> bool:
+        if row and any(grant.topic_id == old.id for grant in row.held.values()):
+            return True
+        if row and old.name in row.topics:
+            return row.topics[old.name].id == old.id
+        is_led_on = member.subscribed_topic_regex and any(has(each, new) for each, _ in members)
+        return old.stored_name in member.subscribed_topic_names or (has(member, old) and not is_led_on)
+
+    return any(reads(*each) for each in members)
 
 
 def past_skips(positions: Positions, extents: Iterable[Extent]) -> Positions:

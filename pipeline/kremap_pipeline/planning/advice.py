@@ -10,7 +10,7 @@ from kremap.config.policies import is_compacted
 from kremap.config.rules import FENCE_TOPIC, OFFSETS_TOPIC, POOL_PREFIX, STATE_TOPIC, MappingConfig, is_hidden
 from kremap.config.streams import is_repartition
 from kremap.log.commits import OFFSETS_PARTITIONS
-from kremap.log.levels import POOL_LEVEL
+from kremap.log.levels import OWNERS_LEVEL, POOL_LEVEL
 from kremap.upstream.requests import grouped
 from kremap_pipeline.planning import packing
 from kremap_pipeline.planning.inventory import USUAL_COPIES, Facts, Inventory
@@ -279,7 +279,7 @@ def _advise(facts: Facts, traffic: Traffic | None, terms: Terms, level: int) -> 
         return Advice(facts, traffic, Reason("too_small", text))
     limit = Reason("minimum", "one partition carries it")
     for physical in (count for count in range(1, virtual) if virtual % count == 0):
-        if objection := _objection(facts, traffic, physical, terms):
+        if objection := _objection(facts, traffic, physical, terms, level):
             limit = objection
         elif virtual - physical >= terms.min_freed:
             egress = terms.prices.egress_cost(sum(traffic.means) * terms.replicas)
@@ -287,14 +287,14 @@ def _advise(facts: Facts, traffic: Traffic | None, terms: Terms, level: int) -> 
     return Advice(facts, traffic, limit)
 
 
-def _objection(facts: Facts, traffic: Traffic, physical: int, terms: Terms) -> Reason | None:
+def _objection(facts: Facts, traffic: Traffic, physical: int, terms: Terms, level: int) -> Reason | None:
     """Why so few physical partitions won't do."""
     if physical < terms.min_physical:
         return Reason("min_physical", f"{physical} would be fewer than the {terms.min_physical} asked for")
-    for group in facts.groups:
+    for group in facts.groups if level < OWNERS_LEVEL else ():
         if group.protocol == "consumer" and (group.members or 0) > physical:
             text = f"the group.protocol=consumer group {group.id!r} has {group.members} members"
-            return Reason("consumer_group", f"{text}, more than {physical}")
+            return Reason("consumer_group", f"{text}, more than {physical}, which needs `kremap upgrade`")
     if (peak := traffic.peak(physical)) > terms.allowance:
         text = f"one would take {peak / MB:.3g} MB/s, and may take {terms.allowance / MB:.3g}"
         return Reason("too_hot", f"too hot for {physical}: {text}")

@@ -154,8 +154,6 @@ def existing_pool(facts: Facts, traffic: Traffic, limits: Limits) -> Pool:
 def objection(facts: Facts, traffic: Traffic, limits: Limits) -> str | None:
     """Why a topic is better off without neighbours."""
     settings = facts.settings or {}
-    if group := next((each for each in facts.groups if each.protocol == "consumer"), None):
-        return f"the group {group.id!r} has group.protocol=consumer"
     if (weight := _weight(traffic, limits)) and not is_compacted(settings):
         return weight
     if int(settings.get(MAX_MESSAGE_BYTES, 0)) > (

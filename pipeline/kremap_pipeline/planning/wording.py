@@ -24,7 +24,7 @@ REASONS = {
     "schema_validation": "the broker validates their schemas",
     "share_group": "read by a share group",
     "streams_group": "read by a streams group",
-    "consumer_group": "a group's members need the partitions",
+    "consumer_group": "a group's members need the partitions, at format level 1",
     "too_hot": "too hot for fewer partitions",
     "too_full": "too much data for fewer partitions",
     "too_small": "too few partitions to free any",

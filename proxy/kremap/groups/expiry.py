@@ -1,7 +1,7 @@
 """Removes lanes' offsets when Kafka would have removed them.
 
 The broker applies its own rules to the fences, so lanes' offsets go when their fence or their group has gone.
-But in a pool or under a `physical_topic` the broker doesn't know that a classic member subscribes, and drops
+But in a pool or under a `physical_topic` the broker doesn't know that a member subscribes, and drops
 the fence too soon. There the proxy keeps the offsets for a whole retention period after it last saw a
 subscriber, or started.
 """
@@ -93,10 +93,8 @@ class Expiry:
             log.info("removed offsets that have expired on the broker", group=group, partitions=count)
 
     async def _is_wanted(self, group: str, topic: Registration, exists: bool, retention: float) -> bool:
-        if exists:
-            coordinator = await coordinators.coordinator(self._cluster, group, coordinators.GROUP)
-            if may_subscribe(await describe_classic(coordinator, group), topic.name):
-                self._subscribed_at[group, topic.topic_id] = time()
+        if exists and await self._may_subscribe(group, topic):
+            self._subscribed_at[group, topic.topic_id] = time()
         return time() - self._subscribed_at.get((group, topic.topic_id), self._started_at) < retention
 
     async def _unfenced(
@@ -106,11 +104,16 @@ class Expiry:
         old_ms = (time() - max(retention, self._sweep_seconds)) * 1000
         if not (old := [lane for lane, commit in commits.items() if commit.time_ms < old_ms]):
             return []
-        coordinator = await coordinators.coordinator(self._cluster, group, coordinators.GROUP)
-        if may_subscribe(await describe_classic(coordinator, group), topic.name):
+        if await self._may_subscribe(group, topic):
             return []
         fenced = FENCE_TOPIC if topic.pool_id else topic.physical_topic
         return [] if await coordinators.real_offsets(self._cluster, group, fenced) else old
+
+    async def _may_subscribe(self, group: str, topic: Registration) -> bool:
+        if self._offsets.folded_owners(group).reads(topic.name):
+            return True
+        coordinator = await coordinators.coordinator(self._cluster, group, coordinators.GROUP)
+        return may_subscribe(await describe_classic(coordinator, group), topic.name)
 
     async def _retention_seconds(self) -> float:
         try:

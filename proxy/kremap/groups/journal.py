@@ -9,6 +9,7 @@ from kremap.log.commit_pages import Commits
 from kremap.log.commit_plans import Planned, Planner
 from kremap.log.commits import OFFSETS_PARTITIONS
 from kremap.log.fields import Record
+from kremap.log.owners import OWNERS_PREFIX, Registers
 from kremap.log.producers import Producer, sequence_after
 from kremap.telemetry import metrics
 from kremap.upstream import requests
@@ -33,6 +34,7 @@ class OffsetsJournal(Journal):
         super().__init__(tailer, OFFSETS_TOPIC, partition, OFFSETS_PARTITIONS)
         self.commits = Commits()
         self.planner = Planner()
+        self.registers = Registers()
         self.producers: dict[int, Producer] = {}  # those that commit in transactions
         self._waiting: list[_Waiting] = []
         self._writing: asyncio.Task[None] | None = None
@@ -52,10 +54,13 @@ class OffsetsJournal(Journal):
             if len(self.producers) > _MAX_PRODUCERS:
                 del self.producers[next(iter(self.producers))]
         for position, key, value in keyed_records(batch, header):
-            self.commits.apply(key, value, position, transaction)
+            if not key.startswith(OWNERS_PREFIX):
+                self.commits.apply(key, value, position, transaction)
+            elif transaction is None:
+                self.registers.apply(key, value)
 
     def forget(self) -> None:
-        self.commits, self.planner, self.producers = Commits(), Planner(), {}
+        self.commits, self.planner, self.registers, self.producers = Commits(), Planner(), Registers(), {}
 
     async def barrier(self) -> None:
         """All who ask while one is under way share the next."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from math import inf
 from time import time
 from uuid import UUID
@@ -12,8 +13,9 @@ from kremap.log import commits
 from kremap.log.commit_pages import Group
 from kremap.log.commit_plans import Context, Planned
 from kremap.log.commits import OFFSETS_PARTITIONS, Changes
+from kremap.log.owners import Owners
 from kremap.upstream.tailer import Tailer
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import CLUSTER_FAULTS, now
 
 # How long the broker's word on a group holds. After that, a change could overwrite a later member's commit.
 FENCE_SECONDS = 2
@@ -41,6 +43,18 @@ class OffsetStore:
         journal = self.journal_of(group)
         await journal.barrier()
         return journal.commits.groups.get(group) or Group()
+
+    def folded_owners(self, group: str) -> Owners:
+        return self.journal_of(group).registers.owners(group)
+
+    async def read_owners(self, group: str, *, may_lag: bool = False) -> Owners:
+        """If it `may_lag`, a group that the fold has no owners for doesn't wait long for the topic."""
+        journal = self.journal_of(group)
+        is_optional = may_lag and journal.known_at > -inf and not self.folded_owners(group).rows
+        with suppress(*CLUSTER_FAULTS if is_optional else ()):
+            async with asyncio.timeout(1 if is_optional else None):
+                await journal.barrier()
+        return self.folded_owners(group)
 
     async def read_all(self, *, may_lag: bool = False) -> AsyncIterator[tuple[str, Group]]:
         """Lets other work run between groups. If it `may_lag`, it asks the brokers only the first time."""

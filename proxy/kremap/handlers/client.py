@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 from uuid import UUID
 
 from kremap.access.needs import need_of
@@ -13,6 +12,7 @@ from kremap.backend import Backend
 from kremap.config import Address
 from kremap.control.routes import PassThrough, Remapped, Route
 from kremap.fetch.fetcher import Fetcher
+from kremap.groups.membership import Member, Membership
 from kremap.groups.offsets import FENCE_SECONDS
 from kremap.handlers.addresses import Addresses
 from kremap.handlers.routing import Caller
@@ -29,18 +29,6 @@ from kremap.wire.api import Api
 from kremap.wire.errors import error_name, is_retriable
 from kremap.wire.frames import Request
 from kremap.wire.hints import Endpoint
-
-
-class Member(NamedTuple):
-    """A member of a `group.protocol=consumer` group that sends its heartbeats on this connection."""
-
-    physical: dict[UUID, tuple[int, ...]]  # its assignment, as the broker gave it
-    virtual: dict[UUID, list[int]]  # and as it was last told
-    wants_remapped: bool
-    left: frozenset[UUID]  # the topics, still hidden, for which it was subscribed anew
-    may_hold: frozenset[tuple[UUID, int]]  # physical partitions that it last reported, or was told of since
-    was_spared: bool  # some of its assignment was kept from it, so it won't know to report that as let go
-    reported: frozenset[tuple[UUID, int]] | None  # the virtual partitions that it last said it holds
 
 
 class Client:
@@ -70,7 +58,7 @@ class Client:
         self.pauses = Pauses(backend.cluster, stalls)
         self.transactions = Transactions(backend.store, upstream, self.rights)
         self.fetcher = Fetcher(backend.cluster, upstream, self.view, self.rights, backend.cache)
-        self.members: dict[tuple[str, str], Member] = {}  # by group and member id
+        self.members: dict[tuple[str, str], Membership | Member] = {}  # by group and member id
         self.shared_topics: set[PassThrough] = set()  # in its share session on the broker
         self._addresses = addresses
         self._local = local

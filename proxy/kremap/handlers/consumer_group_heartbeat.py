@@ -1,165 +1,140 @@
 """ConsumerGroupHeartbeat (KIP-848), for groups with `group.protocol=consumer`.
 
-The broker assigns physical partitions, so each is expanded into its lanes, and is reported as owned while the
-member holds any of them. A classic group assigns virtual partitions by itself and needs nothing of this. The
-broker would mangle a group that mixed the two, so such a join is refused.
+The broker keeps the members and assigns plain topics, as `member_relay` sees to. Lanes come from the group's
+register, as `groups.ownership` decides.
 """
 
-from collections.abc import Iterable, Mapping
-from uuid import UUID
-
-from kremap.control.routes import Pooled, Refusal, Remapped, Route
-from kremap.groups.members import describe_classic, subscription
-from kremap.handlers import moved_topics, patterns
-from kremap.handlers.assignments import MIXED, any_remapped, as_virtual, by_topic, members_of
-from kremap.handlers.client import Client, Member
+from kremap.groups.assignors import ASSIGNORS
+from kremap.groups.descriptions import description_of
+from kremap.groups.membership import Member, Membership, Places, Sight, as_rows
+from kremap.groups.owner_store import WRITE_SECONDS
+from kremap.groups.ownership import Beat, Description, is_quiet
+from kremap.handlers.assignments import JOINING, refusal, require_one_protocol
 from kremap.handlers.declare import Call, translates
-from kremap.log.extents import Remapper
-from kremap.upstream.requests import grouped
+from kremap.handlers.member_relay import MemberRelay
+from kremap.handlers.physical_heartbeat import physical_heartbeat
+from kremap.log.levels import OWNERS_LEVEL
+from kremap.telemetry import metrics
+from kremap.upstream.tasks import CLUSTER_FAULTS, now, wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
-from kremap.wire.primitives import TopicKey
 
-_JOINING = 0
+_AGAIN = ErrorCode.coordinator_load_in_progress
+# The errors that a member can act on.
+_PASSED_ON = (
+    ErrorCode.invalid_request,
+    ErrorCode.unsupported_assignor,
+    ErrorCode.fenced_member_epoch,
+    ErrorCode.not_coordinator,
+    ErrorCode.coordinator_not_available,
+    ErrorCode.group_authorization_failed,
+    ErrorCode.topic_authorization_failed,
+)
 
 
 @translates(
-    Api.CONSUMER_GROUP_HEARTBEAT, "Assignments are expanded to lanes. A join that mixes protocols is refused."
+    Api.CONSUMER_GROUP_HEARTBEAT,
+    "The broker keeps the members, and the proxy assigns lanes. A join that mixes protocols is refused.",
 )
 async def consumer_group_heartbeat(call: Call) -> Message:
     client, asked = call.client, call.message
     known = client.members.pop((asked.group_id, asked.member_id), None)
-    subscribed, regex = asked.subscribed_topic_names, getattr(asked, "subscribed_topic_regex", None)
-    left = frozenset(await moved_topics.hidden(client, {*known.physical, *known.left} if known else ()))
-    if known and left - known.left and subscribed is None and regex is None:
-        subscribed, regex = await moved_topics.subscription_of(client, asked.group_id, asked.member_id)
-    routes = await client.routes(subscribed or ())
-    names = _stored_names(client, routes)
+    has_owners = bool(client.backend.offsets.folded_owners(asked.group_id).rows)
+    if client.backend.store.state.levels.active < OWNERS_LEVEL and not has_owners:
+        return await physical_heartbeat(call, known if isinstance(known, Member) else None)
+    if asked.member_epoch < JOINING:  # the others learn of it by their next epoch
+        return await call.forward(subscribed_topic_names=None, topic_partitions=None)
     try:
-        matched = await patterns.remapped_matches(client, regex) if regex else {}
-        await _refuse_pooled(client, routes, regex)
-        wants_remapped = bool(matched) or any(isinstance(route, Remapped) for route in routes.values())
-        if asked.member_epoch == _JOINING and await _has_classic_members(
-            client, asked.group_id, any_topic=wants_remapped
-        ):
-            raise KafkaError(ErrorCode.invalid_request, MIXED)
-    except KafkaError as error:
-        return _refusal(call, error)
-    owned = asked.topic_partitions and await _as_physical(client, asked.topic_partitions)
-    may_hold = moved_topics.may_hold(known, owned)
-    if owned is None and known and (known.was_spared or left):
-        owned = [{"topic_id": key, "partitions": held} for key, held in grouped(sorted(may_hold)).items()]
-    response = await call.forward(
-        subscribed_topic_names=None if subscribed is None else names,
-        subscribed_topic_regex=regex and patterns.for_broker(regex, matched),
-        topic_partitions=owned,
-    )
-    if response.error_code or response.member_epoch < 0:
-        return response
-    member_id = response.member_id or asked.member_id
-    physical: dict[UUID, tuple[int, ...]] | None
-    if response.assignment:
-        physical = by_topic(response.assignment.topic_partitions)
-    else:
-        physical = known.physical if known else await _current_assignment(client, asked.group_id, member_id)
-    if physical is None:
-        return response
-    virtual = await as_virtual(client, physical)
-    gained = virtual.keys() - (known.virtual if known else by_topic(asked.topic_partitions or ()))
-    heartbeat = response.heartbeat_interval.total_seconds()
-    for topic_id in await moved_topics.still_held(client, asked.group_id, gained, heartbeat):
-        del virtual[topic_id]
-    if subscribed is None and regex is None:
-        wants_remapped = bool(known and known.wants_remapped)
-    reported = known.reported if known else None
-    if asked.topic_partitions is not None:
-        reported = _as_set(by_topic(asked.topic_partitions))
-    was_spared = bool(left or (known and known.was_spared) or physical.keys() != virtual.keys())
-    client.members[asked.group_id, member_id] = Member(
-        physical, virtual, wants_remapped, left, may_hold, was_spared, reported
-    )
-    # The broker knows nothing of what the proxy changed, as when V grew. A member may miss a response, so
-    # it is told until it reports that it holds just that.
-    if not response.assignment and reported == _as_set(virtual):
-        return response
-    rows = [{"topic_id": topic_id, "partitions": partitions} for topic_id, partitions in virtual.items()]
-    return revise(response, assignment={"topic_partitions": rows})
+        return await _Heartbeat(call, known if isinstance(known, Membership) else None).answer()
+    except CLUSTER_FAULTS as fault:
+        if isinstance(fault, KafkaError) and fault.code in _PASSED_ON:
+            return refusal(call, fault)
+        return refusal(call, KafkaError(_AGAIN, f"kremap can't assign partitions yet: {fault!r}"))
 
 
-async def _refuse_pooled(client: Client, routes: dict[TopicKey, Route], regex: str | None) -> None:
-    """The broker would accept the subscription, and silently assign nothing."""
-    rules = client.backend.catalog.rules
-    names = [
-        str(name)
-        for name, route in routes.items()
-        if isinstance(route, Pooled)
-        or (
-            isinstance(route, Refusal)
-            and route.is_missing
-            and (rule := rules.rule_for(str(name)))
-            and rule.pools
+class _Heartbeat:
+    def __init__(self, call: Call, known: Membership | None) -> None:
+        self._client, self._asked, self._group = call.client, call.message, call.message.group_id
+        self._relay = MemberRelay(call, known)
+        self._member = self._relay.member
+        self._came_at = now()
+
+    async def answer(self) -> Message:
+        relay, member = self._relay, self._member
+        await relay.take_news()
+        await self._check()
+        response = await relay.forward()
+        if response.error_code:
+            return revise(response, assignment=None)
+        member.expires_at = now() + 2 * response.heartbeat_interval.total_seconds() + 1
+        self._client.members[self._group, relay.member_id] = member
+        try:
+            share = await self._share(response)
+        except CLUSTER_FAULTS as fault:
+            # After an error, a member that repeats its request under its old epoch would be fenced.
+            if relay.has_news or (isinstance(fault, KafkaError) and fault.code in _PASSED_ON):
+                raise
+            share = None
+        member.epoch = response.member_epoch
+        return revise(response, assignment=None if share is None else {"topic_partitions": as_rows(share)})
+
+    async def _check(self) -> None:
+        wants_remapped, assignor = self._member.wants_remapped, self._asked.server_assignor
+        if wants_remapped and assignor not in (None, *ASSIGNORS):
+            cause = f"a remapped topic can be assigned only by {' or '.join(ASSIGNORS)}, not by {assignor}"
+            raise KafkaError(ErrorCode.unsupported_assignor, f"kremap: {cause}")
+        if self._relay.is_joining:
+            await require_one_protocol(self._client, self._group, wants_remapped)
+
+    async def _share(self, response: Message) -> Places | None:
+        """What to tell the member, if anything. A fold that lags is only good enough to say nothing."""
+        relay, member = self._relay, self._member
+        if not (sight := await relay.look()).is_decided:
+            raise KafkaError(_AGAIN, "it can't tell yet whether a topic is remapped")
+        owners, beat = relay.folded(), self._beat(sight, response.member_epoch)
+        share = member.share(owners, relay.member_id)
+        is_plain = not (
+            owners.rows or beat.topics or beat.holds or any(each.has_moved for each in sight.routes)
         )
-    ]
-    if names := names or (await patterns.pooled_matches(client, regex) if regex else []):
+        if is_plain and member.told is None:
+            member.told = share
+        if not (is_plain or (is_quiet(owners, beat, wall_ms()) and not member.must_hear(share, response))):
+            owners, expelled = await self._client.backend.owners.settle(
+                self._group, beat, self._describe, self._came_at
+            )
+            if relay.member_id in expelled:
+                await self._expel()
+            share = member.share(owners, relay.member_id)
+        if must_hear := member.must_hear(share, response):
+            await relay.confirm_plain()
+            share = member.share(owners, relay.member_id)
+        member.note_told(share, owners.rows.get(relay.member_id))
+        return share if must_hear else None
+
+    def _beat(self, sight: Sight, epoch: int) -> Beat:
+        member, is_report = self._member, self._asked.topic_partitions is not None
+        places = (member.reported if is_report else member.may_hold) or frozenset()
+        return Beat(
+            self._relay.member_id,
+            epoch,
+            sight.topics,
+            {each: sight.others[each[0]] for each in places if each[0] in sight.others},
+            is_report,
+            self._relay.is_joining,
+            member.rebalance_ms,
+            [route.name for route in sight.routes if route.is_frozen],
+        )
+
+    async def _describe(self) -> Description:
+        return description_of(await self._relay.describe(), self._client.backend.store.state)
+
+    async def _expel(self) -> None:
+        if now() > self._came_at + WRITE_SECONDS:  # what the member said may be outdated
+            raise TimeoutError
+        self._client.members.pop((self._group, self._relay.member_id), None)
+        metrics.members_fenced.value += 1
+        await self._relay.leave()
         raise KafkaError(
-            ErrorCode.invalid_request, f"kremap: {names[0]} is pooled; read it with group.protocol=classic"
+            ErrorCode.fenced_member_epoch, "kremap: the member has not let go of a partition in time"
         )
-
-
-def _as_set(assignment: Mapping[UUID, Iterable[int]]) -> frozenset[tuple[UUID, int]]:
-    return frozenset((key, index) for key, indexes in assignment.items() for index in indexes)
-
-
-def _stored_names(client: Client, routes: dict[TopicKey, Route]) -> list[str]:
-    """A subscription in the broker's names. A topic that is still to be created has the one of its rule."""
-    renamed = {
-        name: stored for stored, name in client.backend.catalog.client_names().items() if stored != name
-    }
-    visible = {str(name): route for name, route in routes.items() if name not in renamed.values()}
-    return [
-        renamed.get(name, name) if isinstance(route, Refusal) else route.stored_name
-        for name, route in visible.items()
-    ]
-
-
-def _refusal(call: Call, error: KafkaError) -> Message:
-    call.client.report(call.request, error.code, error.message)
-    return {"error_code": error.code, "error_message": error.message, "assignment": None}
-
-
-async def _as_physical(client: Client, rows: list[Message]) -> list[Message]:
-    """By the registered mapping, since a member may still hold a topic that a migration has hidden."""
-    await client.routes(row.topic_id for row in rows)
-    known = client.backend.store.state.registrations
-    return [
-        revise(row, partitions=_holding(known[row.topic_id].remapper(), row.partitions))
-        if row.topic_id in known
-        else row
-        for row in rows
-    ]
-
-
-def _holding(remapper: Remapper, lanes: Iterable[int]) -> list[int]:
-    virtual = range(remapper.virtual_partitions)
-    return sorted({remapper.virtual_to_physical(lane) for lane in lanes if lane in virtual})
-
-
-async def _current_assignment(
-    client: Client, group: str, member_id: str
-) -> dict[UUID, tuple[int, ...]] | None:
-    """For a member that came from another connection, where it may have been told of a smaller V."""
-    members = [member for member in await members_of(client, group) if member.member_id == member_id]
-    if not members:
-        return None
-    # The broker describes what a member is to revoke as still assigned.
-    target = _as_set(by_topic(members[0].target_assignment.topic_partitions))
-    kept = grouped(sorted(_as_set(by_topic(members[0].assignment.topic_partitions)) & target))
-    return {topic_id: tuple(partitions) for topic_id, partitions in kept.items()}
-
-
-async def _has_classic_members(client: Client, group: str, *, any_topic: bool) -> bool:
-    """Whether it has any, or else any that read a remapped topic."""
-    described = await describe_classic(client.upstream, group)
-    subscribed = [name for member in described.members for name in subscription(member.member_metadata)]
-    return bool(described.members) and (any_topic or await any_remapped(client, subscribed))

@@ -6,7 +6,7 @@ fence topic; their own ACLs are checked beforehand.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -74,6 +74,19 @@ class Fence:
     async def again(self) -> None:
         if lanes := [(topic, rows) for topic in self.topics if (rows := topic.lanes)]:
             await self._fence(lanes)
+
+    async def with_epoch(self, epoch: int, errors: Collection[int]) -> None:
+        """Again, for the rows with one of these errors. Plain ones keep the client's epoch, and go first."""
+        failed = [
+            (topic, rows)
+            for topic in self.topics
+            if (rows := [row for row, error in topic.errors.items() if error in errors])
+        ]
+        if plain := [each for each in failed if not isinstance(each[0].route, Remapped)]:
+            await self._fence(plain)
+        if not any(topic.errors.get(row) in errors for topic, rows in plain for row in rows):
+            self._asked = self._asked.with_generation(epoch)
+            await self._fence([each for each in failed if isinstance(each[0].route, Remapped)])
 
     def response(self) -> CommitResponse:
         return CommitResponse([(key, list(_answers(rows))) for key, rows in self._listed], self._throttle_ms)

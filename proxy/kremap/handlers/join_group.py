@@ -16,7 +16,9 @@ async def join_group(call: Call) -> Message:
     if asked.protocol_type == "consumer" and (members := await members_of(client, asked.group_id)):
         subscribed = [name for protocol in asked.protocols for name in subscription(protocol.metadata)]
         theirs = [row.topic_id for member in members for row in member.target_assignment.topic_partitions]
-        if await any_remapped(client, [*subscribed, *theirs]):
+        owners = await client.backend.offsets.read_owners(asked.group_id, may_lag=True)
+        has_lanes = any(member.member_id in owners.rows for member in members)
+        if has_lanes or await any_remapped(client, [*subscribed, *theirs]):
             client.report(call.request, ErrorCode.inconsistent_group_protocol, MIXED)
             return {
                 "error_code": ErrorCode.inconsistent_group_protocol,

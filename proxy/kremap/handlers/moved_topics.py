@@ -1,28 +1,24 @@
 """Carries a `group.protocol=consumer` group over when a migration moves its topic.
 
-To the broker, source and copy are unrelated topics. So the proxy subscribes each member anew, and keeps
-the new topic from all of them until none can still be reading the old one, which has the same records.
+To the broker, source and copy are unrelated topics. So at format level 1 the proxy subscribes each member
+anew, and keeps the new topic from all of them until none can still be reading the old one.
 """
 
 from collections.abc import Iterable
 from uuid import UUID
 
 from kremap.control.routes import Refusal
-from kremap.handlers.client import Client, Member
-from kremap.handlers.patterns import as_written
+from kremap.groups.descriptions import describe_via
+from kremap.groups.membership import Member
+from kremap.groups.patterns import as_written
+from kremap.handlers.client import Client
 from kremap.upstream.cluster import NO_ID
 from kremap.upstream.tasks import now
-from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
 from kremap.wire.messages import Message, revise
 from kremap.wire.primitives import TopicKey
 
 _HEARTBEATS_TO_LET_GO = 2
-
-
-async def describe_group(client: Client, group: str) -> Message:
-    (described,) = (await client.upstream.call(Api.CONSUMER_GROUP_DESCRIBE, {"group_ids": [group]})).groups
-    return described
 
 
 async def hidden(client: Client, topic_ids: Iterable[UUID]) -> dict[UUID, str]:
@@ -50,7 +46,7 @@ async def current_ids(client: Client, keys: Iterable[TopicKey]) -> dict[TopicKey
 async def subscription_of(client: Client, group: str, member_id: str) -> tuple[list[str] | None, str | None]:
     """A member's topics, in the names that clients use, and its pattern."""
     names = client.backend.catalog.client_names()
-    for member in (await describe_group(client, group)).members:
+    for member in (await describe_via(client.upstream, group)).members:
         if member.member_id == member_id:
             topics = dict.fromkeys(names.get(name, name) for name in member.subscribed_topic_names)
             return list(topics), as_written(member.subscribed_topic_regex or "") or None
@@ -73,7 +69,7 @@ async def still_held(client: Client, group: str, topic_ids: Iterable[UUID], hear
         if isinstance(route, Refusal) or not route.has_moved:
             continue
         others = client.backend.catalog.other_homes(route)
-        described = described or await describe_group(client, group)
+        described = described or await describe_via(client.upstream, group)
         # A pattern matches both topics all along, so the broker can't tell who has let go.
         is_recent = now() - route.since < _HEARTBEATS_TO_LET_GO * heartbeat
         if any(

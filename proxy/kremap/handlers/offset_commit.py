@@ -18,6 +18,7 @@ from kremap.handlers.client import Client
 from kremap.handlers.declare import MANY_PARTITIONS, Body, take_turn, translates_frames
 from kremap.handlers.fence import Fence
 from kremap.handlers.moved_topics import current_ids
+from kremap.handlers.owned_commits import hold_to_owners
 from kremap.log.commits import Commit, as_commit
 from kremap.pacing import long_rest
 from kremap.produce.pauses import is_paused
@@ -97,6 +98,7 @@ async def _commit(client: Client, request: Request, asked: CommitRequest, store:
             routes[key] = replace(_PAUSED, stored_name=route.stored_name)
     fence, fenced_at = Fence(client, request, asked, routes), now()
     await fence.first()
+    await hold_to_owners(client, asked, fence)
     if (commits := _commits(fence)) and not fault:
         try:
             async with client.in_time():
@@ -107,6 +109,7 @@ async def _commit(client: Client, request: Request, asked: CommitRequest, store:
         _fail(client, request, fence, fault)
     if asked.transaction:
         await fence.again()  # if the member has lost its partitions meanwhile, it must abort
+        await hold_to_owners(client, asked, fence)
     if rows > MANY_PARTITIONS:
         await long_rest()
     metrics.offsets_translated.value += sum(len(topic.lanes) for topic in fence.topics)

@@ -9,12 +9,13 @@ from itertools import chain
 from typing import Any
 
 from kremap.control.routes import Pooled, Refusal, Remapped, Route
+from kremap.groups.descriptions import describe_via
 from kremap.groups.members import describe_classic, may_subscribe
 from kremap.handlers.assignments import by_topic
 from kremap.handlers.declare import Call, translates
 from kremap.handlers.fence import LISTED_FIRST
-from kremap.handlers.moved_topics import describe_group
 from kremap.handlers.rows import Shape, absent, physical_index, translate_rows
+from kremap.log.owners import Row
 from kremap.upstream.requests import check, grouped
 from kremap.upstream.tasks import now
 from kremap.wire.api import Api
@@ -97,14 +98,18 @@ async def _subscribed(call: Call, topics: list[Remapped]) -> list[Remapped]:
     classic = await describe_classic(call.client.upstream, call.message.group_id)
     if classic.members or Api.CONSUMER_GROUP_DESCRIBE not in call.client.upstream.versions:
         return [topic for topic in topics if may_subscribe(classic, topic.name)]
-    modern = await describe_group(call.client, call.message.group_id)
+    modern = await describe_via(call.client.upstream, call.message.group_id)
     if modern.error_code == ErrorCode.topic_authorization_failed:  # the client may not see its topics
         return topics
     if modern.error_code not in (ErrorCode.group_id_not_found, ErrorCode.unsupported_version):
         check(modern.error_code, "describing the group")
-    return [topic for topic in topics if any(_reads(member, topic) for member in modern.members)]
+    rows = call.client.backend.offsets.folded_owners(call.message.group_id).rows
+    members = [(member, rows.get(member.member_id)) for member in modern.members]
+    return [topic for topic in topics if any(_reads(*member, topic) for member in members)]
 
 
-def _reads(member: Message, topic: Remapped) -> bool:
+def _reads(member: Message, row: Row | None, topic: Remapped) -> bool:
+    if row and row.reads(topic.name):
+        return True
     assigned = by_topic(member.target_assignment.topic_partitions)
     return topic.stored_name in member.subscribed_topic_names or topic.id in assigned

@@ -9,6 +9,7 @@ from typing import Literal
 FIRST_LEVEL = 1
 PACKED_STATE_LEVEL = 2  # commits are packed, and snapshots are saved as changes
 POOL_LEVEL = 2  # pools may be used, and logs are indexed
+OWNERS_LEVEL = 2  # the proxy assigns lanes under `group.protocol=consumer`
 HIGHEST_LEVEL = 2
 
 # From a level's announcement to its use. A replica that hasn't heard of it has stopped by then.

@@ -204,7 +204,7 @@ class StateCollector:
         )
         yield _gauge(
             "idle_group_members",
-            "Members with no partition, as there are only P to assign.",
+            "Members of a group with remapped topics that have no partition.",
             self._idle_members(),
             "group",
         )
@@ -214,7 +214,7 @@ class StateCollector:
         for connection in self._listener.connections:
             for (group, _), member in connection.client.members.items() if connection.client else ():
                 if member.wants_remapped:
-                    idle[group,] = idle.get((group,), 0) + (not any(member.virtual.values()))
+                    idle[group,] = idle.get((group,), 0) + member.is_idle
         return idle
 
 

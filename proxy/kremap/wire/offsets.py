@@ -26,6 +26,13 @@ class CommitRequest(NamedTuple):
     group: str
     topics: list[TopicOffsets]
     transaction: tuple[str, int, int] | None  # its id, and the producer's id and epoch
+    member_id: str = ""
+    generation: int = -1  # or the member's epoch
+    generation_at: int = 0  # in the head
+
+    def with_generation(self, generation: int) -> "CommitRequest":
+        at, written = self.generation_at, generation.to_bytes(4, signed=True)
+        return self._replace(head=self.head[:at] + written + self.head[at + 4 :], generation=generation)
 
 
 class CommitResponse(NamedTuple):
@@ -47,20 +54,21 @@ class FetchedGroup(NamedTuple):
 @decoder
 def decode_commit_request(api: Api, version: int, body: Buffer) -> CommitRequest:
     reader, transaction = Reader(body, flexible=is_flexible(api, version), max_rows=MAX_ROWS), None
+    member = "", -1, 0
     if api is Api.TXN_OFFSET_COMMIT:
         transactional_id, group = _text(reader), _text(reader)
         transaction = transactional_id, reader.integer(8), reader.integer(2)
         if version >= 3:
-            _skip_member(reader, True)
+            member = _decode_member(reader, True)
     else:
         group = _text(reader)
-        _skip_member(reader, version >= 7)
+        member = _decode_member(reader, version >= 7)
         reader.take(8 if version <= 4 else 0)  # the retention time
     head, has_epochs = as_bytes(reader.data[: reader.at]), _has_epochs(api, version)
     count = reader.outermost(reader.count())
     topics = [_decode_offsets(reader, _by_id(api, version), has_epochs) for _ in range(count)]
     reader.tags()
-    return CommitRequest(head, group, topics, transaction)
+    return CommitRequest(head, group, topics, transaction, *member)
 
 
 def _text(reader: Reader) -> str:
@@ -70,11 +78,12 @@ def _text(reader: Reader) -> str:
     return text
 
 
-def _skip_member(reader: Reader, has_instance_id: bool) -> None:
-    reader.take(4)  # its generation
-    _text(reader)
+def _decode_member(reader: Reader, has_instance_id: bool) -> tuple[str, int, int]:
+    at = reader.at
+    generation, member_id = reader.integer(4), _text(reader)
     if has_instance_id:
         reader.string()
+    return member_id, generation, at
 
 
 def _decode_offsets(reader: Reader, by_id: bool, has_epochs: bool) -> TopicOffsets:

@@ -22,6 +22,7 @@ from tests.chaos.harness.history import (
     OffsetOffered,
     OffsetSeen,
     Sent,
+    Shared,
     Stored,
     only,
 )
@@ -185,11 +186,10 @@ def _commit_moved_back(history):
 
 
 def _copy_differs(history):
-    if not only(history, Copied):
-        return
-    for reads in _grouped(only(history, Audited, Copied), lambda read: read.partition):
-        sides = ([read.record for read in only(reads, kind)] for kind in (Audited, Copied))
-        yield from [pair for pair in zip_longest(*sides) if pair[0] != pair[1]][:1]
+    for copy in (kind for kind in (Copied, Shared) if only(history, kind)):
+        for reads in _grouped(only(history, Audited, copy), lambda read: read.partition):
+            sides = ([read.record for read in only(reads, kind)] for kind in (Audited, copy))
+            yield from [(copy, pair) for pair in zip_longest(*sides) if pair[0] != pair[1]][:1]
 
 
 _RULES = {

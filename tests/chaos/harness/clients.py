@@ -148,9 +148,9 @@ class TransactionalWriter(Transactional):
 class Copier(Transactional):
     """Copies the topic exactly once: its offsets are committed in its transactions."""
 
-    def __init__(self, load, name):
+    def __init__(self, load, name, target):
         super().__init__(load, name)
-        self.reached = {}
+        self.reached, self._target = {}, target
 
     def _work(self, producer):
         with closing(self._load.consumer(self.name, self.name)) as consumer:
@@ -171,7 +171,7 @@ class Copier(Transactional):
     def _transact(self, producer, consumer, messages):
         producer.begin_transaction()
         for message in messages:
-            producer.produce(self._load.copy, message.value(), partition=message.partition())
+            producer.produce(self._target, message.value(), partition=message.partition())
         reached = {message.partition(): message.offset() + 1 for message in messages}
         offsets = [TopicPartition(self._load.topic, *each) for each in reached.items()]
         producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), PATIENCE_SECONDS)

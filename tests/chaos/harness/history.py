@@ -142,3 +142,10 @@ def name_in(value):
     if number.isdecimal() and value == value_of(record := Name(writer, int(number))):
         return record
     return Name(repr(value), -1)
+
+
+class Shared(NamedTuple):
+    """As `Copied`, but by the members of a group with `group.protocol=consumer`."""
+
+    record: Name
+    partition: int

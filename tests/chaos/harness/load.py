@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from confluent_kafka import Consumer
 
@@ -14,9 +15,10 @@ from tests.chaos.harness.clients import (
     TransactionalWriter,
 )
 from tests.chaos.harness.crowd import Crowd
-from tests.chaos.harness.history import Audited, Copied, Failed, only
+from tests.chaos.harness.history import Audited, Copied, Failed, Shared, only
 from tests.chaos.harness.newcomer import Newcomer
 from tests.chaos.harness.prober import Prober
+from tests.chaos.harness.sharers import Sharer
 from tests.chaos.harness.site import PHYSICAL_PARTITIONS
 from tests.chaos.harness.table import TableReader, TableWriter
 from tests.support.proxies import unique
@@ -59,22 +61,19 @@ class Load:
             Prober(self, "prober"),
         ]
         self._members = [Member(self, "first"), Member(self, "second")]
-        self._copier = Copier(self, "copier")
-        self._applications = [*self._writers, *self._members, self._copier, self._standby]
+        self._copier = Copier(self, "copier", self.copy)
+        self.shared_copy = unique("chaos-pooled")
+        self._sharers = [Sharer(self, name, self.shared_copy) for name in ("left", "right")]
+        self._applications = [*self._writers, *self._members, self._copier, *self._sharers, self._standby]
 
     def __enter__(self):
         with accounts.LoggedIn(self.bootstrap) as client:
-            for topic in (self.topic, self.copy):
+            for topic in (self.topic, self.copy, self.shared_copy):
                 client.create(topic, len(self.partitions))
             client.create(self.table, len(table.PARTITIONS), {"cleanup.policy": "compact"})
             # Without offsets, librdkafka would ask for each partition's earliest in turn, between its polls.
-            group, zeros = f"{self.topic}-group", dict.fromkeys(self.partitions, 0)
-
-            def commit():
-                with client.coordinator(group) as coordinator:
-                    return not any(coordinator.commit(group, self.topic, zeros).values())
-
-            eventually(commit)
+            for group in ("group", "sharers"):
+                eventually(partial(self._commit_zeros, client, f"{self.topic}-{group}"))
         self._threads = ThreadPoolExecutor(len(self._applications))
         self._running = {each: self._threads.submit(each.run) for each in self._applications}
         return self
@@ -83,6 +82,10 @@ class Load:
         for application in self._applications:
             application.stopping.set()
         self._threads.shutdown()
+
+    def _commit_zeros(self, client, group):
+        with client.coordinator(group) as coordinator:
+            return not any(coordinator.commit(group, self.topic, dict.fromkeys(self.partitions, 0)).values())
 
     def settings(self, name):
         return self.login(name) | self._common_settings | {"reconnect.backoff.max.ms": 500}
@@ -106,7 +109,10 @@ class Load:
             "enable.auto.commit": False,
             "check.crcs": True,
         }
-        return Consumer(self.settings(name) | self._member_settings | reading | (settings or {}))
+        timing = (
+            {} if "group.protocol" in (settings or {}) else self._member_settings
+        )  # else the broker has it
+        return Consumer(self.settings(name) | timing | reading | (settings or {}))
 
     def await_progress(self):
         """Until every application has got something done since this call."""
@@ -126,11 +132,14 @@ class Load:
                 if all(reader.reached.get(partition, 0) < end for reader in readers)
             ]
 
-        self._await_none(lambda: behind(self._members) + behind([self._copier]))
-        self._stop([*self._members, self._copier])
+        self._await_none(lambda: behind(self._members) + behind([self._copier]) + behind(self._sharers))
+        self._stop([*self._members, self._copier, *self._sharers])
         self._restore_table()
         self.history += audited
         self.history += [Copied(record, partition) for record, partition, _ in self._read_all(self.copy)]
+        self.history += [
+            Shared(record, partition) for record, partition, _ in self._read_all(self.shared_copy)
+        ]
         for replica in self._replicas:
             for partition in self.partitions:
                 self.history += audit.read_stored(replica, self.topic, partition)

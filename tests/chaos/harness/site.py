@@ -37,6 +37,8 @@ _SETTINGS = {
     "auto.leader.rebalance.enable": "false",
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "4000",
+    "group.consumer.session.timeout.ms": "6000",
+    "group.consumer.min.session.timeout.ms": "6000",
     "num.network.threads": "1",
     "log.retention.check.interval.ms": "300000",
     "log.cleaner.backoff.ms": "5000",

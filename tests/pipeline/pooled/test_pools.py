@@ -6,8 +6,6 @@ import pyarrow.dataset
 import pytest
 
 from kremap.config import load_config
-from tests.clients.harness.catalog import CLIENTS
-from tests.clients.harness.group import Group
 from tests.clients.harness.topic import Topic
 from tests.pipeline.frames import load, rows
 from tests.pipeline.moves import commit, contents, positions, write_all_sorts
@@ -82,14 +80,8 @@ def test_a_copy_whose_source_is_gone_frees_its_name_by_a_repair(into, client, di
     assert client.read(client.create(topic, 2), 1) == []
 
 
-def test_what_a_pool_cannot_take_stays_where_it_is(into, proxy, direct):
+def test_what_a_pool_cannot_take_stays_where_it_is(into, direct):
     assert "it has retention.ms=604800000" in into(direct.create(unique("real"), 2), "week").failure()
-    topic = Topic.create(proxy, "real", 2)
-    with CLIENTS["librdkafka"].start() as driver, Group(driver, topic, protocol="consumer") as group:
-        group.join()
-        group.await_balance()
-        assert f"{group.name} has group.protocol=consumer" in into(topic.name, "shared").failure("--cutover")
-        group.assert_reads(topic.write(driver))
 
 
 def test_the_data_source_and_the_exports_need_no_proxy(

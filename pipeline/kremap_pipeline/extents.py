@@ -175,7 +175,8 @@ async def _moved(log: Log, before: Extent, start: int, end: int) -> Extent:
         before.partition,
         first,
         last,
-        before.floors | ledger.floors,
+        before.floors
+        | {lane: its for lane, its in ledger.floors.items() if its > before.floors.get(lane, 0)},
         log.reset_at,
         {**before.skipped, **ledger.skipped},
     )

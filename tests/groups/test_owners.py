@@ -129,7 +129,7 @@ def test_a_commit_counts_for_the_lanes_that_a_member_has_kept_and_for_no_other(c
 
 def test_a_pattern_follows_topics_as_they_come_grow_and_go(connect, group, make):
     stem = unique("seen")
-    members = [Member(connect, group, subscribed_topic_regex=f".*{stem}.*|_kremap.*") for _ in range(3)]
+    members = [Member(connect, group, subscribed_topic_regex=f".*{stem}.*|_kremap_pool.*") for _ in range(3)]
     settle(members, 0)
     pooled, _ = make(f"pooled-{stem}", 3)
     assert settle(members, 3) == [1, 1, 1]

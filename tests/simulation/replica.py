@@ -26,7 +26,7 @@ class Replica:
     name = REGISTRATION.name
     physical_max_bytes = 700
     lanes = range(REGISTRATION.virtual_partitions)
-    shifts = ()
+    origins = ()
     is_current = in_use = True
     is_pool = False
     leader_is_new_until = 0

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from kremap.cli.common import Failed, print_json, print_table
-from kremap_pipeline.errors import NoSuchTopic, NothingToDo
+from kremap_pipeline.errors import Expired, NoSuchTopic, NothingToDo
 from kremap_pipeline.migration.lifecycle import NoRoom
 from kremap_pipeline.migration.run import Options, Outcome
 
@@ -79,6 +79,8 @@ def _next_step(outcome: Outcome, options: Options) -> str:
             "If the cluster is at its cap, add --cutover --drop-source: each topic makes room for the next."
         )
     where = f"Clients get {outcome.copy if outcome.is_serving else 'the source'}."
+    if isinstance(outcome.failure, Expired):
+        return f"{where} Run the command again, with --skip-expired to go on without such records."
     if outcome.phase == "copying" and not outcome.is_serving:
         return f"{where} Mend that and run the command again, or delete the copy with --abort."
     return f"{where} Mend that, and run the command again."

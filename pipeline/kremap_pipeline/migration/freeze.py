@@ -122,10 +122,11 @@ class Switch:
         written: dict[Move, dict[TopicPartition, int]] = {}
 
         async def note_ends(move: Move) -> None:
+            if move.origin.is_keyed and move.target.is_keyed:
+                move.phases.obstacle = f"another topic's transaction is open in {move.origin.log_name}"
+                await settle_ends(run.cluster, move.origin)
             move.phases.obstacle = "the rest was not copied yet; raise --timeout"
             await pair.require_served(run.directory, move.origin, move.target)
-            if move.origin.is_keyed and move.target.is_keyed:
-                await settle_ends(run.cluster, move.origin)
             written[move] = await replication.log_ends(run.cluster, move.origin)
 
         moves = await for_each(moves, note_ends)
@@ -146,7 +147,6 @@ class Switch:
     async def _hand_over(self, move: Move, positions: Positions, stale: Positions) -> None:
         """Had another command switched the topic meanwhile, each of these writes would undo a newer one."""
         backend, target = self._run.backend, move.target
-        positions = groups.past_skips(positions, [each.extent for each in move.ranges])
         ends = new_ends = ends_by_lane(move.ranges)
         records = [cutover_record(target.id, ends)]
         if move.renumbering:
@@ -154,6 +154,8 @@ class Switch:
             cursors = last_cursors(move.copying.destinations)
             positions, new_ends = translated(positions, cursors), ends_of(cursors)
             records.append(cutover_record(move.origin.id, new_ends))
+        else:
+            positions = groups.past_skips(positions, [each.extent for each in move.ranges])
         await move.phases.confirm()
         await groups.write_positions(backend, target, positions, stale)
         await settings.change_settings(self._run.directory, target, (await move.inheritance()).afterwards)

@@ -5,6 +5,7 @@ cleaner has taken. As in `packing`, the transactional id only fences.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from kremap.log.bounds import Bounded, bounds_entry
@@ -15,12 +16,13 @@ from kremap.log.producers import REMEMBERED_BATCHES, sequence_after
 from kremap.log.run_batch import RunBatch
 from kremap.log.run_format import RECEIPT_BYTES
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
+from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.tasks import wall_ms
 from kremap.wire import batch as batches
 from kremap.wire.batch import CODEC_BITS, TRANSACTIONAL, Header, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
-from kremap_pipeline.errors import JobFailed
+from kremap_pipeline.errors import Expired, JobFailed
 from kremap_pipeline.logs import Log
 from kremap_pipeline.migration.producer import Producer, transactional_id, write_fenced
 from kremap_pipeline.migration.task import Spans, lacks_any
@@ -76,7 +78,12 @@ class Keyer:
 
     async def fence(self) -> None:
         """Whatever a forerunner wrote lies before this."""
-        await self._count_to(await self._write_floors({}) + 1)
+        end = await self._write_floors({}) + 1
+        while self._ledger.position < end:  # the neighbours' purges may cut the log, up to the copy's records
+            start = await requests.offset(self._log.scanner.cluster, self._log.place, requests.EARLIEST)
+            self._ledger.position = max(self._ledger.position, start)
+            with suppress(Expired):
+                await self._count_to(end)
 
     async def add(self, placed: Placed) -> None:
         header, lane = batches.read_header(placed.data), placed.lane

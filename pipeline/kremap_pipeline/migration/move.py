@@ -65,8 +65,9 @@ async def _measure(run: Run, move: Move) -> None:
     earlier = [each.extent for each in move.ranges]
     extents = await measure(run.directory, move.origin, committed=True, earlier=earlier)
     whole = (OffsetRange.whole(move.origin, extent, committed=True) for extent in extents)
-    # Streams purges what it has read.
-    skips = run.options.skips_expired or (move.way == "in" and is_repartition(move.origin.name))
+    # Streams purges what it has read, and a compacted copy has gaps anyway.
+    expects_gaps = move.target.is_keyed or is_repartition(move.origin.name)
+    skips = run.options.skips_expired or (move.way == "in" and expects_gaps)
     move.ranges = [replace(each, keeps_aborted=not move.renumbering, skips_expired=skips) for each in whole]
 
 

@@ -94,7 +94,7 @@ async def _into_pool(run: Run, plan: Plan) -> Move:
     )
     if copy.is_keyed:
         move.tombstones = await _tombstones(run, source, copy)
-        move.tombstones.require_seen()
+        await move.tombstones.require_seen()
     return move
 
 

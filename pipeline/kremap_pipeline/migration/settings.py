@@ -10,6 +10,7 @@ from kremap.control import pools
 from kremap.control.choosing import Chooser
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
 from kremap.log.safeguards import UNCLEAN_ELECTION
+from kremap.log.tenant_configs import lowered_defaults
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
@@ -72,7 +73,11 @@ async def settings_of(directory: Directory, topic: Topic) -> Settings:
     if not topic.is_pooled:
         return await read_settings(directory.cluster, topic.stored_name)
     own = dict((await directory.stored(topic.stored_name) or topic).registration.configs)
-    return Settings((await read_settings(directory.cluster, FENCE_TOPIC)).effective | own, own)
+    effective = (await read_settings(directory.cluster, FENCE_TOPIC)).effective | own
+    if topic.is_keyed:
+        pool = await read_settings(directory.cluster, topic.log_name)
+        effective |= lowered_defaults(pool.effective, own, effective)
+    return Settings(effective, own)
 
 
 def promised_bytes(directory: Directory, topic: Topic, settings: Settings) -> int:

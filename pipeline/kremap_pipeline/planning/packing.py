@@ -29,6 +29,7 @@ from kremap_pipeline.planning.traffic import Traffic
 HOT_SHARE = 0.1  # of what a physical partition carries: a topic that takes more gets room of its own
 
 _LANES = 1000  # in a physical partition, which has room for four times as many
+_COMPACTED_LANES = KEYED_LANES_PER_PARTITION * 3 // 4  # the rest is for the next topics
 _LARGEST_BATCH = 4 * 2**20  # a service may leave a pool no headroom above a larger one
 _LARGEST_COMPACTED_BATCH = 8 * 2**20 // GROWTH - HEADROOM
 _DAY_MS = 86_400_000
@@ -117,7 +118,7 @@ class Pool:
         limits, room = self.limits, 1 - HOT_SHARE
         demands = (
             limits.min_physical,
-            self.lanes / (_LANES if self.kind.policy == DELETE else KEYED_LANES_PER_PARTITION),
+            self.lanes / (_LANES if self.kind.policy == DELETE else _COMPACTED_LANES),
             self.widest / limits.max_ratio,
             self.peak / (room * limits.bytes_per_second),
             self.size / (room * limits.size),

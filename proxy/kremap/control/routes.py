@@ -16,7 +16,7 @@ from kremap.control.size_limits import read_limit
 from kremap.log.extents import Extents
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES, SizeLimit
 from kremap.log.keyed_configs import cache_seconds
-from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Registration
+from kremap.log.registration import LONG_LEASE_SECONDS, SHORT_LEASE_SECONDS, Origin, Registration
 from kremap.log.safeguards import LATEST_AHEAD, UNCLEAN_ELECTION
 from kremap.log.tenant_configs import EITHER_WAY
 from kremap.mapping import MAX_PARTITIONS
@@ -124,7 +124,7 @@ class Remapped(_Movable):
         self.registration = registration
         self.remapper = registration.remapper()
         self.lanes: Sequence[int] = range(MAX_PARTITIONS)  # the log's number for each partition
-        self.shifts: Sequence[int] = ()  # for each partition of a compacted topic
+        self.origins: Sequence[Origin] = ()  # for each partition of a compacted topic
         self.settings: dict[str, str] = {}
         self.physical_max_bytes = KAFKA_DEFAULT
         self.homes: dict[int, LaneLog] = {}  # of the lanes that were asked for; none moves when V grows
@@ -257,7 +257,7 @@ class Pooled(Remapped):
     def update(self, registration: Registration) -> None:
         self.registration = registration
         self.remapper = self.extents = Extents(registration.extents, registration.physical_partitions)
-        self.lanes, self.shifts = self.extents.in_pool, [each.shift for each in registration.origins]
+        self.lanes, self.origins = self.extents.in_pool, registration.origins
         self._take_settings()
 
     def settings_are_stale(self, largest_batch: int) -> bool:
@@ -271,7 +271,7 @@ class Pooled(Remapped):
 
     def limits(self, produce_version: int) -> Limits:
         limits, now_ms = super().limits(produce_version), wall_ms()
-        limits.is_compacted = bool(self.shifts)
+        limits.is_compacted = bool(self.origins)
         if limits.log_append_time:
             limits.append_time = now_ms
         else:

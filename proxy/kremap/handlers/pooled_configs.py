@@ -10,6 +10,7 @@ from kremap.control.choosing import Chooser
 from kremap.control.routes import Pooled, Refusal
 from kremap.handlers.config_resources import refused
 from kremap.handlers.declare import Call
+from kremap.log.tenant_configs import lowered_defaults
 from kremap.upstream import requests
 from kremap.wire.api import Api
 from kremap.wire.errors import KafkaError
@@ -40,6 +41,7 @@ def as_described(
     call: Call, topic: Pooled, keys: Sequence[str] | None, defaults: Sequence[Message]
 ) -> list[Message]:
     own = dict(topic.registration.configs)
+    own |= lowered_defaults(topic.pool.settings, own, topic.pool.defaults)
 
     def overridden(config: Message) -> Message:
         value, source = own[config.name], requests.SET_ON_TOPIC

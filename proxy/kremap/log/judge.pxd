@@ -21,7 +21,7 @@ cdef class Write:
     cdef readonly Py_ssize_t size
     cdef public Header header
     cdef public bint starts_at_zero, after_barrier, alone
-    cdef public object unique, now_ms, shift
+    cdef public object unique, now_ms, shift, migrated_to
 
     cpdef NewRecord as_entry(self)
 

@@ -54,6 +54,7 @@ class Write:
         self.unique = entry.new_unique()
         self.now_ms = now_ms
         self.shift: int | None = None  # of its lane, in a compacted pool
+        self.migrated_to = 0  # there, the offsets below this were copied, perhaps after a cleaning
 
     def as_entry(self) -> NewRecord:
         key = entry.encode_key(_DATA, self.lane, self.unique)
@@ -124,7 +125,7 @@ def _judge(write: Write, producer: Producer | None, stalls: Stalls, gap_at: int)
         return Verdict(error, message="an earlier batch of this partition must be sent again first")
     if sequence == expected or not (last or write.starts_at_zero):
         return None
-    if last and sequence > expected and last.offset - (write.shift or 0) < gap_at:
+    if last and sequence > expected and last.offset < max(gap_at + (write.shift or 0), write.migrated_to):
         return None  # the cleaner may have taken the receipts of those between
     return Verdict(
         ErrorCode.out_of_order_sequence_number, message=f"expected sequence {expected}, got {sequence}"

@@ -30,6 +30,7 @@ _OPTIONAL = (
     "configs",
     "origins",
     "current_ms",
+    "lag_limit_ms",
 )
 
 
@@ -85,6 +86,9 @@ class Registration:
     ] = ()  # those that are set on the topic; a compacted pool has its policy
     origins: tuple[Origin, ...] = ()  # for each partition of a compacted topic
     current_ms: Int64 = 0  # a compacted copy has all that its source had at this time
+    lag_limit_ms: Int64 = (
+        0  # and must catch up again within this long, whatever the source's configs say later
+    )
 
     @classmethod
     def of(cls, topic_id: UUID, name: str, remapper: PartitionRemapper, **more: Any) -> Self:

@@ -70,3 +70,12 @@ def _bounded_under(policy: str) -> tuple[str, ...]:
         *_AT_MOST,
         *(() if policy == DELETE else _OF_COMPACTION),
     )
+
+
+def lowered_defaults(
+    pool: Mapping[str, str], own: Mapping[str, str], defaults: Mapping[str, str]
+) -> dict[str, str]:
+    """A topic that leaves `delete.retention.ms` to the broker has no more of it than its pool gives."""
+    given = for_topics(pool)
+    is_lower = policy_of(given) != DELETE and limit_of(given, TOMBSTONE_MS) < limit_of(defaults, TOMBSTONE_MS)
+    return {TOMBSTONE_MS: given[TOMBSTONE_MS]} if is_lower and TOMBSTONE_MS not in own else {}

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from kremap.log.judge import Write
+from kremap.log.registration import Origin
 from kremap.mapping import VirtualPartition
 from kremap.storage.lanes import LaneLog
 from kremap.wire.batch import TRANSACTIONAL, Header
@@ -27,7 +28,7 @@ class Topic(Protocol):
     physical_max_bytes: int
     homes: dict[int, LaneLog]
     lanes: Sequence[int]
-    shifts: Sequence[int]
+    origins: Sequence[Origin]
 
     @property
     def is_current(self) -> bool: ...
@@ -122,8 +123,9 @@ class Submission:
             topic.name, VirtualPartition(topic.lanes[outcome.partition]), batch, header, self._now_ms
         )
         write.partition = outcome.partition
-        if topic.shifts:
-            write.shift = topic.shifts[outcome.partition]
+        if topic.origins:
+            origin = topic.origins[outcome.partition]
+            write.shift, write.migrated_to = origin.shift, origin.base
         if self.version >= FIRST_WITH_IMPLICIT_TRANSACTIONS and header.attributes & TRANSACTIONAL:
             write.starts_at_zero = True
         self.writes.append((topic, log, write))

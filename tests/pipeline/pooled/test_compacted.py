@@ -105,10 +105,50 @@ def test_a_copy_that_may_have_missed_a_tombstone_is_given_up_and_differs(into, d
 
     eventually(is_gone)
     assert "may have missed a tombstone" in moving.failure("--cutover")
+    assert not direct.set_config(topic, delete_retention_ms=86_400_000).error_code
+    assert "may have missed a tombstone" in moving.failure("--cutover")
     assert json.loads(moving.command("verify", "--allow-lag", "--json").stdout)["partitions"][0][
         "difference"
     ] == {"offset": 0, "kind": "extra", "field": None}
     assert moving.run("--abort")["dropped"]
+
+
+def test_a_pools_tombstone_retention_counts_for_a_topic_that_sets_none(into, client):
+    topic = client.create(unique("pooled"), 1, COMPACT)
+    assert client.configs(topic)["delete.retention.ms"] == "1000"
+    moving = into(topic, "calm")
+    eventually(lambda: "delete.retention.ms=1000, and may have missed" in moving.command("migrate").stderr)
+
+
+def test_a_producer_and_a_group_outlast_the_moves(move, into, client, direct):
+    """The producer's last batch is cleaned away, and the group stands before a marker."""
+    topic, group = direct.create(unique("real"), 2, EAGER), unique("group")
+    producer, writer = client.new_producer(), Transactional(lambda: client, unique("writer"), protocol=2)
+    for sequence, key in enumerate([b"kept", b"gone"]):
+        client.write(topic, 0, batch([b"old"], key=key, producer=producer, sequence=sequence))
+    writer.produce(topic, {1: [b"v"]}, key=b"k")
+    writer.end(commit=True)
+    commit(client, group, topic, {1: 1})
+
+    def is_cleaned():
+        put(direct, topic, 0, {b"gone": b"new"}, times=[int(time.time() * 1000)])
+        return [each.value for each in direct.read(topic, 0)].count(b"old") == 1 or time.sleep(0.25)
+
+    eventually(is_cleaned)
+    into(topic, "calm").run("--cutover", "--drop-source")
+    client.write(topic, 0, batch([b"v"], key=b"next", producer=producer, sequence=2))
+    move(topic, 2, 2, physical_topic=None).run("--cutover")
+    assert positions(direct, group, topic)[1][0] == 1
+
+
+def test_a_switch_between_pools_waits_for_a_neighbours_transaction(into, client):
+    topic, neighbour = (client.create(unique("calm"), 2, COMPACT) for _ in range(2))
+    writer = Transactional(lambda: client, unique("writer"), protocol=2)
+    writer.produce(neighbour, {0: [b"v"], 1: [b"v"]}, key=b"k")
+    assert "another topic's transaction is open" in into(topic, "tables").failure(
+        "--cutover", "--timeout", "4"
+    )
+    writer.end(commit=True)
 
 
 def test_no_topic_is_renumbered_under_a_running_group(move, client):

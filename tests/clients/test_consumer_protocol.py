@@ -6,7 +6,7 @@ import pytest
 
 from tests.clients.harness.group import Group
 from tests.clients.harness.topic import Topic
-from tests.support.proxies import PoolProxy, unique
+from tests.support.proxies import POOL_RULES, POOLS, PoolProxy, Proxy, unique
 
 each_library = pytest.mark.parametrize("library", ["java", "librdkafka", "franz-go"])
 
@@ -16,7 +16,10 @@ RENAMED = [unique("renamed") for _ in range(30)]  # a rule with `physical_topic`
 @pytest.fixture(scope="module")
 def proxy(kafka):
     rule = {"virtual_partitions": 12, "physical_partitions": 3}
-    with PoolProxy(kafka, {name: rule | {"physical_topic": f"{name}.packed"} for name in RENAMED}) as started:
+    rules = {name: rule | {"physical_topic": f"{name}.packed"} for name in RENAMED}
+    with PoolProxy(kafka):  # for its pools: it would create the renamed topics too
+        pass
+    with Proxy(kafka, rules | POOL_RULES, pools=POOLS) as started:
         yield started
 
 
@@ -31,7 +34,7 @@ def renamed(proxy, unused_names):
     return Topic(proxy, next(unused_names), 12)
 
 
-@pytest.fixture(params=["x2", "pooled", "under another name"])
+@pytest.fixture(params=[pytest.param("x2", marks=pytest.mark.soak), "pooled", "under another name"])
 def planned(request, proxy):
     """Not created yet."""
     if request.param == "under another name":

@@ -4,7 +4,7 @@ import pytest
 
 from kremap.demo.local import LocalKafka
 from tests.support.proxies import POOL_RULES, POOLS, PoolProxy
-from tests.support.tables import TABLE_POOLS
+from tests.support.tables import EAGER_POOL, TABLE_POOLS
 
 
 @pytest.fixture(scope="package")
@@ -15,7 +15,10 @@ def kafka(kafka_version, broker_settings):
 
 @pytest.fixture(scope="package")
 def proxy(kafka):
-    with PoolProxy(kafka, POOL_RULES | {"calm-.*": {"pools": ["calm"]}}, TABLE_POOLS | POOLS) as started:
+    """A topic can't leave a pool whose tombstones last a second, so only `windows` keeps that."""
+    tables = TABLE_POOLS["tables"] | {"config": EAGER_POOL | {"delete.retention.ms": 86_400_000}}
+    rules = POOL_RULES | {f"{pool}-.*": {"pools": [pool]} for pool in ("calm", "windows")}
+    with PoolProxy(kafka, rules, TABLE_POOLS | POOLS | {"tables": tables}) as started:
         yield started
 
 

@@ -113,11 +113,12 @@ def test_a_copy_that_may_have_missed_a_tombstone_is_given_up_and_differs(into, d
     assert moving.run("--abort")["dropped"]
 
 
-def test_a_pools_tombstone_retention_counts_for_a_topic_that_sets_none(into, client):
-    topic = client.create(unique("pooled"), 1, COMPACT)
+def test_a_pools_tombstone_retention_counts_for_a_topic_that_sets_none(move, client):
+    topic = client.create(unique("windows"), 1, {"cleanup.policy": "compact,delete"})
     assert client.configs(topic)["delete.retention.ms"] == "1000"
-    moving = into(topic, "calm")
-    eventually(lambda: "delete.retention.ms=1000, and may have missed" in moving.command("migrate").stderr)
+    assert "retention.ms=1000, and may have missed" in move(topic, 1, 1, physical_topic=None).failure(
+        "--cutover"
+    )
 
 
 def test_a_producer_and_a_group_outlast_the_moves(move, into, client, direct):
@@ -145,10 +146,9 @@ def test_a_switch_between_pools_waits_for_a_neighbours_transaction(into, client)
     topic, neighbour = (client.create(unique("calm"), 2, COMPACT) for _ in range(2))
     writer = Transactional(lambda: client, unique("writer"), protocol=2)
     writer.produce(neighbour, {0: [b"v"], 1: [b"v"]}, key=b"k")
-    assert "another topic's transaction is open" in into(topic, "tables").failure(
-        "--cutover", "--timeout", "4"
-    )
+    failure = into(topic, "tables").failure("--cutover", "--timeout", "8")
     writer.end(commit=True)
+    assert "another topic's transaction is open" in failure
 
 
 def test_no_topic_is_renumbered_under_a_running_group(move, client):

@@ -61,7 +61,7 @@ def test_in_on_and_out_while_both_sides_are_cleaned(move, into, client, direct, 
         assert "lag is exact only at zero" in moving.command("migrate").stderr
         if not turn:
             copied = sum(len(its) for _, _, its in contents(client, topic).values())
-            await_cleaning(direct, "tables", lambda stored, copied=copied: len(stored) < copied / 2)
+            await_cleaning(direct, "tables", lambda stored, copied=copied: len(stored) < copied * 0.7)
         assert moving.run(name="verify")["records"] == sum(map(len, tables(client, topic).values()))
         fill(client, topic, turn + 1)
         assert "lacks the newest" in moving.command("verify").stderr

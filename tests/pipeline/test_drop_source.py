@@ -10,7 +10,9 @@ from kremap_pipeline.migration import dropping
 from kremap_pipeline.migration.migrate import with_backend
 from tests.pipeline.moves import commit, contents, positions, write_all_sorts
 from tests.support.batches import batch
+from tests.support.members import join
 from tests.support.proxies import unique
+from tests.support.raw import EARLIEST
 
 
 def stored_about(moving, topic_id):
@@ -84,6 +86,26 @@ def test_a_source_that_is_needed_or_was_written_to_stays(move, client, direct, m
     assert f"someone still writes to {topic} directly" in moving.failure("--drop-source")
     assert "since the cut-over: it ended at 1, and now ends at 2" in moving.failure("--drop-source")
     assert [each.value for each in direct.read(topic, 1)] == [b"first", b"stray"]
+
+
+def test_a_source_stays_while_a_live_group_is_further_in_it(move, client, direct):
+    topic, group = client.create(unique("real"), 2), unique("group")
+    client.write(topic, 0, batch([b"a", b"b"]))
+    (moving := move(topic, 2, 1)).run("--cutover")
+    commit(direct, group, topic, {0: 2})
+    join(direct, group, [topic])
+    assert f"the group {group} is further in {topic}" in moving.failure("--drop-source")
+
+
+def test_a_rollback_neither_loses_an_old_record_nor_brings_a_purged_one_back(move, client, direct):
+    topic = client.create(unique("real"), 2)
+    client.write(topic, 0, batch([b"a", b"b", b"c"]))
+    (moving := move(topic, 2, 1)).run("--cutover")
+    direct.delete_records(topic, {0: 1})
+    assert "no longer has offset 0 of partition 0" in moving.failure("--rollback")
+    assert not client.delete_records(topic, {0: 2})[0].error_code
+    moving.run("--rollback")
+    assert [each.value for each in direct.read(topic, 0, direct.offset(topic, 0, EARLIEST))] == [b"c"]
 
 
 def test_a_source_stays_if_its_copy_differs(move, client, direct):

@@ -81,7 +81,7 @@ def test_doctor_tells_of_a_default_size_that_all_lanes_share(serverless, tmp_pat
 @pytest.mark.soak
 def test_provisioning_waits_out_the_quota_for_new_partitions(serverless, tmp_path):
     """The first topic is larger than the burst, so a rehearsal of it would empty the bucket each time."""
-    topics = {unique("large"): rule(1300, 130), unique("next"): rule(20, 2)}
+    topics = {unique("large"): rule(2000, 200), unique("next"): rule(20, 2)}
     ran = run(serverless, tmp_path, topics, "provision", "--json")
     assert results(ran) == [("created",), ("created",)]
     assert "waiting" in ran.stderr and "quota for new partitions" in ran.stderr

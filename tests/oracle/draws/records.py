@@ -223,6 +223,16 @@ def list_offsets(dice, version):
     }
 
 
+@draws(Api.DELETE_RECORDS, 1)
+def delete_records(dice, version):
+    """None hides a record, which other replicas hear of later. `tests/compaction` compares those."""
+
+    def row(name, partition):
+        return {"partition_index": partition, "offset": dice.mostly(0, -2, 10**9, but=0.4)}
+
+    return {"topics": dice.topics("partitions", row), "timeout": dice.timeout()}
+
+
 @draws(Api.OFFSET_FOR_LEADER_EPOCH, 3)
 def offset_for_leader_epoch(dice, version):
     def row(name, partition):

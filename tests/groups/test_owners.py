@@ -7,8 +7,12 @@ from itertools import pairwise
 import pytest
 
 from kremap.log.commits import partition_of
+from kremap.log.owners import Owners, swap_records
+from kremap.log.register import Register
+from kremap.upstream.tasks import wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode
+from tests.support.batches import batch
 from tests.support.heartbeats import Member, describe, settle
 from tests.support.proxies import PoolProxy, unique
 from tests.support.raw import Raw
@@ -148,6 +152,7 @@ def test_a_lane_moves_when_its_member_subscribes_to_a_plain_topic_instead(connec
     assert not first.beat(subscribed_topic_names=[plain])
     settle([first, second], 6)
     assert (first.partitions(plain_id), second.partitions(pooled_id)) == ([0, 1], [0, 1, 2, 3])
+    assert first.commit(pooled, {0: 1}) == {0: ErrorCode.stale_member_epoch}
 
 
 @pytest.mark.parametrize(
@@ -165,6 +170,38 @@ def test_a_bad_join_gets_kafkas_error_and_the_group_reads_on(connect, group, mak
         assert settle([member], 2) == [2]
 
 
+def test_a_lane_that_a_member_never_took_moves_on_and_a_late_report_fences_nobody(replicas, group, make):
+    topic, _ = make("pooled", 4)
+    with Raw(replicas[0].bootstrap) as client:
+        slow, other = (Member(lambda: client, group, topic) for _ in range(2))
+        eventually(lambda: not slow.beat() and slow.told)
+        everything, slow.holds = slow.told, set()
+        assert not other.beat()
+        assert not slow.beat(topic_partitions=[])
+        assert not other.beat() and not other.holds
+        slow.holds = everything
+        assert not slow.beat()
+        assert settle([slow, other], 4) == [2, 2]
+        other.leave()
+        eventually(lambda: not slow.beat() and len(slow.told) == 4)
+        slow.holds = set(sorted(everything)[:2])  # as it has reported, and as it will be told next
+        third = Member(lambda: client, group, topic)
+        assert not third.beat()
+        assert settle([slow, third], 4) == [2, 2]
+
+
+def test_members_join_and_stay_while_the_register_cannot_be_written(connect, group, make, direct):
+    topic, _ = make("pooled", 4)
+    ((key, value),) = swap_records(group, Register(), Owners(closed_ms=wall_ms()))
+    direct.write("_kremap_offsets", partition_of(group), batch([value], key=key))
+    members = [Member(connect, group, topic, instance_id=name) for name in "abcd"]
+    for member in members * 2:
+        assert not member.beat()
+    direct.write("_kremap_offsets", partition_of(group), batch([None], key=key))
+    assert settle(members, 4) == [1] * 4
+
+
+@pytest.mark.soak
 def test_the_register_goes_with_its_group_and_the_name_can_be_used_again(connect, group, make, direct):
     def is_removed():
         last = {each.key: each.value for each in direct.read("_kremap_offsets", partition_of(group))}

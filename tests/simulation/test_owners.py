@@ -14,7 +14,7 @@ from uuid import UUID
 import pytest
 
 from kremap.groups.owner_store import WRITE_SECONDS
-from kremap.groups.ownership import Beat, Description, Peer, is_quiet, settle
+from kremap.groups.ownership import Beat, Description, Peer, is_quiet, must_be_asked, settle
 from kremap.log.owners import Registers, Topic, swap_records
 from kremap.log.register import Register
 
@@ -117,6 +117,10 @@ class Request:
     async def run(self):
         world, member_id = self.world, self.beat.member_id
         await sleep(1)
+        row = self.fold.registers.owners(GROUP).rows.get(member_id)
+        if not self.beat.is_report and must_be_asked(row, self.beat.holds):
+            self.answer = "report"
+            return
         if not world.accept(self.beat, self.member.instance_id):
             self.answer = "fenced"
             return
@@ -203,7 +207,7 @@ class Member:
         while request.answer is None and world.tick < until:
             await sleep(1)
         answer = None if world.happens(0.05) else request.answer
-        self.reported = None if answer is None else set(holds)
+        self.reported = None if answer in (None, "report") else set(holds)
         return answer
 
 

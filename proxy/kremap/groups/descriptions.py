@@ -61,13 +61,16 @@ def description_of(described: Message, state: State) -> Description:
 
 
 def assigned_by_broker(member: Message, assignment: Message, state: State) -> Iterator[tuple[Place, str]]:
-    """With a physical partition as its lanes, unless a pattern has won it by the broker's name alone."""
+    """A physical partition is its lanes, unless it is hidden, or a pattern won it by the broker's name."""
     for row in assignment.topic_partitions:
         name, indexes = row.topic_name, row.partitions
         if topic := state.registrations.get(row.topic_id):
             regex = patterns.as_written(member.subscribed_topic_regex or "")
             is_meant = name in member.subscribed_topic_names or patterns.matching(regex, [topic.name])
-            name, indexes = topic.name, lanes_of(topic.remapper(), indexes) if is_meant else ()
+            name, indexes = (
+                topic.name,
+                lanes_of(topic.remapper(), indexes) if is_meant and topic.is_serving else (),
+            )
         if not is_hidden(name):
             yield from (((row.topic_id, index), name) for index in indexes)
 

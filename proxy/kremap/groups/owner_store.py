@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 from kremap.control.registry import StateStore
@@ -94,7 +96,7 @@ class OwnerStore:
         try:
             async with asyncio.timeout(not_after + WRITE_SECONDS - now()):
                 outcome = await settle(
-                    owner_log, [each.beat for each in taken], taken[-1].describe, wall_ms()
+                    owner_log, [each.beat for each in taken], partial(_describe, taken), wall_ms()
                 )
         except Exception as error:
             _fail(taken, error)
@@ -130,3 +132,11 @@ class OwnerStore:
 def _fail(waiting: list[_Waiting], error: Exception) -> None:
     for each in (each for each in waiting if not each.settled.done()):
         each.settled.set_exception(error)
+
+
+async def _describe(waiting: list[_Waiting]) -> Description:
+    """One member's connection or rights must not fail the others."""
+    for each in waiting[1:]:
+        with suppress(*CLUSTER_FAULTS):
+            return await each.describe()
+    return await waiting[0].describe()

@@ -127,10 +127,10 @@ def _enrol(rows: dict[str, Row], beat: Beat, group: Description) -> None:
     instance_id = group.members[beat.member_id].instance_id
     before = rows.pop(beat.member_id, None)
     for other in [each for each, row in rows.items() if instance_id and row.instance_id == instance_id]:
-        before = replace(rows.pop(other), held={})
+        before = replace(rows.pop(other), held={}, revoking=frozenset())
     row = before or Row(instance_id, group.group_epoch, _DEFAULT_REBALANCE_MS)
     if beat.is_joining:
-        row = replace(row, joined=group.group_epoch, held={}, revoke_by_ms=0)
+        row = replace(row, joined=group.group_epoch, held={}, revoking=frozenset(), revoke_by_ms=0)
     # What the broker gave it before a migration or an upgrade is in the register from now on.
     claims = {
         (name, index): Grant(topic_id, 0)
@@ -158,16 +158,25 @@ def _retarget(rows: dict[str, Row], group: Description) -> None:
 
 
 def _released(row: Row, beat: Beat, now_ms: int) -> Row:
-    if len(row.held) == len(row.kept) and not row.revoke_by_ms:
+    """Only what the member knew of: it may be about to take a lane that this report lacks."""
+    if len(row.held) == len(row.kept) and not row.revoking:
         return row
+    told = row.revoking.difference(row.kept) if beat.is_report else ()
     held = {
         lane: grant
         for lane, grant in row.held.items()
-        if lane in row.kept or not beat.is_report or (grant.topic_id, lane[1]) in beat.holds
+        if lane not in told or (grant.topic_id, lane[1]) in beat.holds
     }
-    deadline = row.revoke_by_ms if len(held) == len(row.held) else 0
-    deadline = (deadline or now_ms + row.rebalance_ms) if len(held) > len(row.kept) else 0
-    return replace(row, held=held, revoke_by_ms=deadline)
+    revoking = frozenset(held.keys() - row.kept.keys())
+    deadline = row.revoke_by_ms if revoking & row.revoking else now_ms + row.rebalance_ms
+    return replace(row, held=held, revoking=revoking, revoke_by_ms=deadline if revoking else 0)
+
+
+def must_be_asked(row: Row | None, reported: Collection[Place] | None) -> bool:
+    """A member reports only changes, so it may never report that it lacks a lane which it didn't take."""
+    if row is None or not row.revoking:
+        return False
+    return not any((row.held[lane].topic_id, lane[1]) in (reported or ()) for lane in row.revoking)
 
 
 def _claims_too_much(row: Row, beat: Beat) -> bool:

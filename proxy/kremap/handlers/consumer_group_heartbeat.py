@@ -4,6 +4,8 @@ The broker keeps the members and assigns plain topics, as `member_relay` sees to
 register, as `groups.ownership` decides.
 """
 
+import asyncio
+
 from kremap.groups.assignors import ASSIGNORS
 from kremap.groups.descriptions import description_of
 from kremap.groups.membership import Member, Membership, Places, Sight, as_rows
@@ -20,6 +22,7 @@ from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.messages import Message, revise
 
+_LOOK_UP_SECONDS = 8
 _AGAIN = ErrorCode.coordinator_load_in_progress
 # The errors that a member can act on.
 _PASSED_ON = (
@@ -48,9 +51,13 @@ async def consumer_group_heartbeat(call: Call) -> Message:
     try:
         return await _Heartbeat(call, known if isinstance(known, Membership) else None).answer()
     except CLUSTER_FAULTS as fault:
-        if isinstance(fault, KafkaError) and fault.code in _PASSED_ON:
+        if isinstance(fault, KafkaError) and _is_passed_on(fault):
             return refusal(call, fault)
         return refusal(call, KafkaError(_AGAIN, f"kremap can't assign partitions yet: {fault!r}"))
+
+
+def _is_passed_on(fault: Exception) -> bool:
+    return isinstance(fault, KafkaError) and fault.code in _PASSED_ON
 
 
 class _Heartbeat:
@@ -58,26 +65,46 @@ class _Heartbeat:
         self._client, self._asked, self._group = call.client, call.message, call.message.group_id
         self._relay = MemberRelay(call, known)
         self._member = self._relay.member
-        self._came_at = now()
+        self._request, self._came_at = call.request, now()
 
     async def answer(self) -> Message:
+        """Once the broker has taken a heartbeat, an error would leave the member behind its epoch there."""
         relay, member = self._relay, self._member
-        await relay.take_news()
+        if relay.must_ask_for_report():  # at this error, every client sends all fields again
+            self._client.members[self._group, relay.member_id] = member
+            raise KafkaError(
+                ErrorCode.coordinator_not_available, "kremap: it must hear what the member holds"
+            )
+        try:
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                sight = await relay.take_news()
+        except CLUSTER_FAULTS as fault:
+            return await self._keep_alive(fault)
         await self._check()
-        response = await relay.forward()
+        response = await relay.forward(sight)
         if response.error_code:
             return revise(response, assignment=None)
+        member.epoch = response.member_epoch
+        try:
+            async with asyncio.timeout(_LOOK_UP_SECONDS):
+                share = await self._share(response)
+        except CLUSTER_FAULTS as fault:
+            if _is_passed_on(fault):
+                raise
+            self._client.report(self._request, _AGAIN, f"can't assign partitions yet: {fault!r}")
+            share = member.told = frozenset() if relay.is_joining else None
         member.expires_at = now() + 2 * response.heartbeat_interval.total_seconds() + 1
         self._client.members[self._group, relay.member_id] = member
-        try:
-            share = await self._share(response)
-        except CLUSTER_FAULTS as fault:
-            # After an error, a member that repeats its request under its old epoch would be fenced.
-            if relay.has_news or (isinstance(fault, KafkaError) and fault.code in _PASSED_ON):
-                raise
-            share = None
-        member.epoch = response.member_epoch
         return revise(response, assignment=None if share is None else {"topic_partitions": as_rows(share)})
+
+    async def _keep_alive(self, fault: Exception) -> Message:
+        """While the proxy's own topics don't answer. A member with news must send it again."""
+        if self._relay.is_joining or _is_passed_on(fault):
+            raise fault
+        response, asked = await self._relay.keep_alive(), self._asked
+        if response.error_code or (asked.subscribed_topic_names is None and asked.topic_partitions is None):
+            return revise(response, assignment=None)
+        raise fault
 
     async def _check(self) -> None:
         wants_remapped, assignor = self._member.wants_remapped, self._asked.server_assignor
@@ -97,8 +124,6 @@ class _Heartbeat:
         is_plain = not (
             owners.rows or beat.topics or beat.holds or any(each.has_moved for each in sight.routes)
         )
-        if is_plain and member.told is None:
-            member.told = share
         if not (is_plain or (is_quiet(owners, beat, wall_ms()) and not member.must_hear(share, response))):
             owners, expelled = await self._client.backend.owners.settle(
                 self._group, beat, self._describe, self._came_at
@@ -132,7 +157,6 @@ class _Heartbeat:
     async def _expel(self) -> None:
         if now() > self._came_at + WRITE_SECONDS:  # what the member said may be outdated
             raise TimeoutError
-        self._client.members.pop((self._group, self._relay.member_id), None)
         metrics.members_fenced.value += 1
         await self._relay.leave()
         raise KafkaError(

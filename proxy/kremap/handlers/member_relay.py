@@ -12,7 +12,7 @@ from datetime import timedelta
 from kremap.groups import patterns
 from kremap.groups.descriptions import assigned_by_broker, describe_for_member
 from kremap.groups.membership import Membership, Places, Sight, as_rows, places_in
-from kremap.groups.ownership import Place
+from kremap.groups.ownership import Place, must_be_asked
 from kremap.handlers.assignments import JOINING
 from kremap.handlers.declare import Call
 from kremap.handlers.sights import look
@@ -29,10 +29,9 @@ class MemberRelay:
         self._call, self._client, self._asked = call, call.client, call.message
         self.member_id: str = call.message.member_id
         self.is_joining = call.message.member_epoch == JOINING
-        # Whether the member must send this heartbeat again if it isn't fully answered.
-        self.has_news = self.is_joining or call.message.topic_partitions is not None
         self._is_known = known is not None and not self.is_joining and self._still_holds(known)
         self.member = known if known and self._is_known else Membership(call.message.member_epoch)
+        self.is_resumed = not (self._is_known or self.is_joining)
         self._is_confirmed = False  # the broker has told its assignment during this request
         self._may_be_revoking = False
 
@@ -41,22 +40,22 @@ class MemberRelay:
         is_same = known.epoch == self._asked.member_epoch and topics == (row.topics if row else {})
         return is_same and now() < known.expires_at and not known.is_unregistered
 
-    async def take_news(self) -> None:
+    async def take_news(self) -> Sight:
         member, asked = self.member, self._asked
-        if not (self._is_known or self.is_joining):
+        if self.is_resumed:
             await self._resume()
         names, regex = asked.subscribed_topic_names, getattr(asked, "subscribed_topic_regex", None)
         before = member.names, member.regex
         member.names = member.names if names is None else tuple(names)
         member.regex = member.regex if regex is None else regex
         if (member.names, member.regex) != before:
-            self.has_news, member.sight = True, member.sight and member.sight._replace(expires_at=0)
+            member.sight = member.sight and member.sight._replace(is_decided=False)
         if asked.rebalance_timeout >= _MILLISECOND:
             member.rebalance_ms = asked.rebalance_timeout // _MILLISECOND
         if asked.topic_partitions is not None:
             member.reported = places_in(asked.topic_partitions)
             member.may_hold = member.reported | (member.told or frozenset())
-        await self.look()
+        return await self.look()
 
     async def _resume(self) -> None:
         member, backend, described = self.member, self._client.backend, await self.describe()
@@ -70,8 +69,17 @@ class MemberRelay:
             member.assigned, self._is_confirmed = _kept(own, described), True
             self._may_be_revoking = own.member_epoch < described.assignment_epoch
 
-    async def forward(self) -> Message:
-        member, sight = self.member, await self.look()
+    def must_ask_for_report(self) -> bool:
+        """Never twice in a row, nor on a new connection, or its heartbeats might not reach the broker."""
+        member, is_silent = self.member, self._is_known and self._asked.topic_partitions is None
+        member.was_asked = is_silent and not member.was_asked and must_be_asked(self._row(), member.reported)
+        return member.was_asked
+
+    async def keep_alive(self) -> Message:
+        return await self._call.forward(subscribed_topic_names=None, topic_partitions=None)
+
+    async def forward(self, sight: Sight) -> Message:
+        member = self.member
         names = None if self._asked.subscribed_topic_names is None else sight.stored_names
         owned = None if self._asked.topic_partitions is None else _plain(member.reported or (), sight)
         member.is_unregistered = self._has_unregistered(sight)
@@ -98,9 +106,8 @@ class MemberRelay:
         self.member_id = response.member_id or self.member_id
         member.at_broker = member.at_broker if names is None else frozenset(names)
         if response.assignment:
-            before, member.assigned = member.assigned, places_in(response.assignment.topic_partitions)
+            member.assigned = places_in(response.assignment.topic_partitions)
             self._is_confirmed = True
-            self.has_news |= before != member.assigned and self._may_have_plain()
         return response
 
     def _has_unregistered(self, sight: Sight) -> bool:

@@ -45,8 +45,7 @@ async def look(client: Client, member: Membership, row: Row | None) -> Sight:
 def _is_current(client: Client, sight: Sight, ids: set[UUID]) -> bool:
     return (
         sight.is_decided
-        and now() < sight.expires_at
-        and client.view.is_leased
+        and (now() < sight.expires_at or not client.view.is_leased)  # a look-up could only wait then
         and client.view.changes == sight.changes
         and all(route.is_current and not route.migration for route in sight.routes)
         and all(key in sight.plain or key in sight.others for key in ids)

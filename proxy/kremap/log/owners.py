@@ -45,6 +45,7 @@ class Row:
     topics: Mapping[str, Topic] = field(default_factory=dict)  # the remapped ones that it subscribes to
     target: frozenset[Lane] = frozenset()
     held: Mapping[Lane, Grant] = field(default_factory=dict)
+    revoking: frozenset[Lane] = frozenset()  # it has been told to let go of these
     revoke_by_ms: int = 0
 
     @cached_property
@@ -71,9 +72,11 @@ class Owners:
         return {lane: member for member, row in self.rows.items() for lane in row.held}
 
     def is_another_members(self, lane: Lane, member_id: str) -> bool:
-        """Whether another holds it, or is about to."""
-        others = (row for member, row in self.rows.items() if member != member_id)
-        return any(lane in row.held or lane in row.target for row in others)
+        """Whether another holds it, or is about to. Until its row has the topic, a member may claim it."""
+        if lane in self.holders:
+            return self.holders[lane] != member_id
+        is_enrolled = member_id in self.rows and lane[0] in self.rows[member_id].topics
+        return is_enrolled and any(lane in row.target for each, row in self.rows.items() if each != member_id)
 
     def reads(self, name: str) -> bool:
         return any(row.reads(name) for row in self.rows.values())
@@ -131,6 +134,7 @@ def encode(owners: Owners) -> bytes:
             _indexes(
                 ((name, its.topic_id.bytes, its.epoch), index) for (name, index), its in row.held.items()
             ),
+            _indexes(((name,), index) for name, index in sorted(row.revoking)),
             row.revoke_by_ms,
         )
         for member, row in owners.rows.items()
@@ -159,9 +163,15 @@ def decode(value: bytes) -> Owners:
 
 
 def _row(subscriptions: list[dict[str, Topic]], fields: list[Any]) -> Row:
-    instance_id, joined, rebalance_ms, subscription, target, grants, revoke_by_ms = fields
+    instance_id, joined, rebalance_ms, subscription, target, grants, revoking, revoke_by_ms = fields
     held: dict[Lane, Grant] = {}
     for name, key, epoch, indexes in grants:
         held |= dict.fromkeys(((name, index) for index in indexes), Grant(UUID(bytes=key), epoch))
-    lanes = frozenset((name, index) for name, indexes in target for index in indexes)
-    return Row(instance_id, joined, rebalance_ms, subscriptions[subscription], lanes, held, revoke_by_ms)
+    topics = subscriptions[subscription]
+    return Row(
+        instance_id, joined, rebalance_ms, topics, _lanes(target), held, _lanes(revoking), revoke_by_ms
+    )
+
+
+def _lanes(stored: list[tuple[str, list[int]]]) -> frozenset[Lane]:
+    return frozenset((name, index) for name, indexes in stored for index in indexes)

@@ -173,7 +173,7 @@ def test_a_bad_join_gets_kafkas_error_and_the_group_reads_on(connect, group, mak
 def test_a_lane_that_a_member_never_took_moves_on_and_a_late_report_fences_nobody(replicas, group, make):
     topic, _ = make("pooled", 4)
     with Raw(replicas[0].bootstrap) as client:
-        slow, other = (Member(lambda: client, group, topic) for _ in range(2))
+        slow, other = (Member(lambda: client, group, topic, rebalance_ms=10_000) for _ in range(2))
         eventually(lambda: not slow.beat() and slow.told)
         everything, slow.holds = slow.told, set()
         assert not other.beat()

@@ -194,7 +194,7 @@ def test_what_lanes_cannot_do_alone_is_refused_for_good_and_logged(proxy, client
         Api.SHARE_GROUP_HEARTBEAT, 1, group_id="g", member_id="m", subscribed_topic_names=[topic]
     )
     assert (joined.error_code, "share group" in joined.error_message) == (ErrorCode.invalid_request, True)
-    assert "can't delete the records" in proxy.log
+    assert "share group" in proxy.log
     elected = client.call(Api.ELECT_LEADERS, 2, topic_partitions=[{"topic": topic, "partitions": [2, 3, 4]}])
     errors = {
         row.partition_id: row.error_code for row in elected.replica_election_results[0].partition_result

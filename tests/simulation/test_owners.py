@@ -118,7 +118,7 @@ class Request:
         world, member_id = self.world, self.beat.member_id
         await sleep(1)
         row = self.fold.registers.owners(GROUP).rows.get(member_id)
-        if not self.beat.is_report and must_be_asked(row, self.beat.holds):
+        if not self.beat.is_report and must_be_asked(row, self.beat.holds, (), world.tick * TICK_MS):
             self.answer = "report"
             return
         if not world.accept(self.beat, self.member.instance_id):

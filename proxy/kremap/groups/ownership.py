@@ -13,6 +13,7 @@ from kremap.groups.assignors import ASSIGNORS, uniform
 from kremap.log.owners import Grant, Lane, Owners, Row, Topic
 
 _DEFAULT_REBALANCE_MS = 300_000
+_TAKING_MS = 30_000
 
 Place = tuple[UUID, int]  # a partition, as a heartbeat names it
 
@@ -172,11 +173,19 @@ def _released(row: Row, beat: Beat, now_ms: int) -> Row:
     return replace(row, held=held, revoking=revoking, revoke_by_ms=deadline if revoking else 0)
 
 
-def must_be_asked(row: Row | None, reported: Collection[Place] | None) -> bool:
-    """A member reports only changes, so it may never report that it lacks a lane which it didn't take."""
+def must_be_asked(
+    row: Row | None, reported: Collection[Place], let_go: Collection[Place], now_ms: int
+) -> bool:
+    """A member reports only changes: a report that came too early, or was lost, doesn't come again.
+
+    Of a lane that it has never reported, it may be just about to. So that one waits.
+    """
     if row is None or not row.revoking:
         return False
-    return not any((row.held[lane].topic_id, lane[1]) in (reported or ()) for lane in row.revoking)
+    places = [(row.held[lane].topic_id, lane[1]) for lane in row.revoking]
+    waited_ms = now_ms - (row.revoke_by_ms - row.rebalance_ms)
+    is_due = waited_ms > min(row.rebalance_ms // 2, _TAKING_MS) or all(each in let_go for each in places)
+    return is_due and not any(each in reported for each in places)
 
 
 def _claims_too_much(row: Row, beat: Beat) -> bool:

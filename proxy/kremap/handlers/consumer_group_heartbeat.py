@@ -17,6 +17,7 @@ from kremap.handlers.member_relay import MemberRelay
 from kremap.handlers.physical_heartbeat import physical_heartbeat
 from kremap.log.levels import OWNERS_LEVEL
 from kremap.telemetry import metrics
+from kremap.telemetry.logs import log
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, wall_ms
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
@@ -65,7 +66,7 @@ class _Heartbeat:
         self._client, self._asked, self._group = call.client, call.message, call.message.group_id
         self._relay = MemberRelay(call, known)
         self._member = self._relay.member
-        self._request, self._came_at = call.request, now()
+        self._came_at = now()
 
     async def answer(self) -> Message:
         """Once the broker has taken a heartbeat, an error would leave the member behind its epoch there."""
@@ -91,7 +92,7 @@ class _Heartbeat:
         except CLUSTER_FAULTS as fault:
             if _is_passed_on(fault):
                 raise
-            self._client.report(self._request, _AGAIN, f"can't assign partitions yet: {fault!r}")
+            log.warning("a rebalance waits for the next heartbeat", group=self._group, cause=repr(fault))
             share = member.told = frozenset() if relay.is_joining else None
         member.expires_at = now() + 2 * response.heartbeat_interval.total_seconds() + 1
         self._client.members[self._group, relay.member_id] = member
@@ -159,6 +160,5 @@ class _Heartbeat:
             raise TimeoutError
         metrics.members_fenced.value += 1
         await self._relay.leave()
-        raise KafkaError(
-            ErrorCode.fenced_member_epoch, "kremap: the member has not let go of a partition in time"
-        )
+        cause = "has kept a partition past its rebalance timeout, or reports one that is not its own"
+        raise KafkaError(ErrorCode.fenced_member_epoch, f"kremap: a member of {self._group} {cause}")

@@ -17,7 +17,7 @@ from kremap.handlers.assignments import JOINING
 from kremap.handlers.declare import Call
 from kremap.handlers.sights import look
 from kremap.log.owners import Owners, Row
-from kremap.upstream.tasks import now
+from kremap.upstream.tasks import now, wall_ms
 from kremap.wire.messages import Message
 
 _LEAVING = -1
@@ -53,7 +53,8 @@ class MemberRelay:
         if asked.rebalance_timeout >= _MILLISECOND:
             member.rebalance_ms = asked.rebalance_timeout // _MILLISECOND
         if asked.topic_partitions is not None:
-            member.reported = places_in(asked.topic_partitions)
+            held, member.reported = member.reported or frozenset(), places_in(asked.topic_partitions)
+            member.let_go = held - member.reported
             member.may_hold = member.reported | (member.told or frozenset())
         return await self.look()
 
@@ -72,7 +73,8 @@ class MemberRelay:
     def must_ask_for_report(self) -> bool:
         """Never twice in a row, nor on a new connection, or its heartbeats might not reach the broker."""
         member, is_silent = self.member, self._is_known and self._asked.topic_partitions is None
-        member.was_asked = is_silent and not member.was_asked and must_be_asked(self._row(), member.reported)
+        is_due = must_be_asked(self._row(), member.reported or (), member.let_go, wall_ms())
+        member.was_asked = is_silent and is_due and not member.was_asked
         return member.was_asked
 
     async def keep_alive(self) -> Message:

@@ -119,6 +119,9 @@ def twin_clusters(folders, version, common_settings, *, acls):
             return Cluster(kafka.bootstrap)
         secured = stack.enter_context(secured_kafka(folder, version, common_settings, _SETTINGS))
         secured.allow("kremap", "topic", "lanes-", "READ DESCRIBE_CONFIGS", PREFIXED)
+        secured.allow(
+            "kremap", "topic", "real-", "DESCRIBE", PREFIXED
+        )  # one user may use another's member id
         secured.allow("alice", "cluster", "kafka-cluster", "ALL")
         return Cluster(secured.plain, secured)
 

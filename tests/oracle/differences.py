@@ -256,7 +256,7 @@ def sizes(exchange, mismatch):
 
 @_row(BY_DESIGN, Api.CREATE_TOPICS, Api.ALTER_CONFIGS, Api.INCREMENTAL_ALTER_CONFIGS)
 def no_compaction(exchange, mismatch):
-    """Compaction and unclean leader election get `INVALID_CONFIG`."""
+    """In a topic of its own, compaction and unclean leader election get `INVALID_CONFIG`."""
     name = mismatch.field("resource_name", "name")
     rows = exchange.request.get("resources") or exchange.request.get("topics") or ()
     configs = [each for row in rows if name in row.values() for each in row["configs"]]

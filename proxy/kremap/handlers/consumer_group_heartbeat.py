@@ -66,7 +66,7 @@ class _Heartbeat:
         self._client, self._asked, self._group = call.client, call.message, call.message.group_id
         self._relay = MemberRelay(call, known)
         self._member = self._relay.member
-        self._came_at = now()
+        self._call, self._came_at = call, now()
 
     async def answer(self) -> Message:
         """Once the broker has taken a heartbeat, an error would leave the member behind its epoch there."""
@@ -99,7 +99,12 @@ class _Heartbeat:
         return revise(response, assignment=None if share is None else {"topic_partitions": as_rows(share)})
 
     async def _keep_alive(self, fault: Exception) -> Message:
-        """While the proxy's own topics don't answer. A member with news must send it again."""
+        """For a member whose topics can't be looked up. If it has news, it must send them again."""
+        is_hidden = isinstance(fault, KafkaError) and fault.code == ErrorCode.topic_authorization_failed
+        if (
+            is_hidden and not self._relay.folded().rows
+        ):  # nobody may describe the group, which needs no register
+            return await physical_heartbeat(self._call, None)
         if self._relay.is_joining or _is_passed_on(fault):
             raise fault
         response, asked = await self._relay.keep_alive(), self._asked

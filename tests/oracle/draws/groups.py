@@ -1,5 +1,7 @@
 """Groups and their offsets. A consumer group has one member, since the broker would divide P among more."""
 
+from uuid import UUID
+
 from kremap.wire.api import Api
 from tests.oracle.draws.dice import draws
 
@@ -70,10 +72,12 @@ def consumer_group_heartbeat(dice, version):
     epoch, held = dice.model.members.get(group, (0, []))
     epoch = dice.mostly(epoch, 0, -1, -2, -3, epoch + 5, but=0.15)
 
-    strange = [{"topic_id": each["topic_id"], "partitions": each["partitions"]} for each in dice.topics()]
+    strange = [{"topic_id": UUID(int=77), "partitions": [0, 7]}]
 
-    # A pooled topic is refused, and then only one side would have the member.
-    subscribed = [name for name in dice.some(dice.topic_name) if not dice.model.names.is_pooled(name)]
+    # A member's epoch doesn't wait for it to let go of a lane, so the two sides' epochs would part ways.
+    names = dice.model.names
+    subscribed = dice.some(lambda: dice.choice([*names.standing, f"real-{names.run}-never"]))
+    subscribed = list(dict.fromkeys([*dice.model.subscriptions.get(group, ()), *subscribed]))
 
     def if_joining(value, unchanged=None):
         return value if dice.chance(0.95 if epoch == 0 else 0.25) else unchanged

@@ -342,6 +342,7 @@ _HASH_ORDER = {
     Api.CREATE_TOPICS: ("topics",),
     Api.DESCRIBE_TOPIC_PARTITIONS: ("topics",),
     Api.DELETE_TOPICS: ("responses",),
+    Api.DELETE_RECORDS: ("topics", "topics.partitions"),
     Api.ADD_PARTITIONS_TO_TXN: (
         "results_by_topic_v3_and_below",
         "results_by_topic_v3_and_below.results_by_partition",

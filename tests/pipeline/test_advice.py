@@ -83,8 +83,8 @@ def test_a_physical_partition_stays_under_the_cap_at_its_lanes_peak_with_headroo
     ("given", "physical", "reason"),
     [
         (topic("table", 100, compacted=True), None, "compacted"),
-        (topic("app-store-changelog", 100, compacted=True), None, "streams_internal"),
-        (topic("app-by-key-repartition", 100), None, "streams_internal"),
+        (topic("app-store-changelog", 100, compacted=True), None, "compacted"),
+        (topic("app-by-key-repartition", 100), 1, "minimum"),
         (topic("hot", 20, 40), None, "too_hot"),
         (topic("small", 6), 1, "minimum"),
         (topic("single", 1), None, "too_small"),
@@ -112,6 +112,10 @@ def test_each_topic_has_its_reason(given, physical, reason):
 def test_at_level_1_each_member_of_a_group_needs_a_physical_partition(members, physical):
     read = topic("read", 100, groups=[Group("g", "consumer", members)])
     assert ("read", physical, "consumer_group") in outcomes(plan(read, level=1))
+
+
+def test_at_level_1_a_repartition_topic_stays():
+    assert outcomes(plan(topic("a-repartition", 9), level=1)) == [("a-repartition", None, "streams_internal")]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +202,7 @@ def test_names_stay_text_in_a_page_that_needs_nothing_else():
             texts.append(data)
 
     name, tags, texts = '"><script src=x>$summary</script>', set(), []
-    group = Group("<img src=x onerror=y>", "consumer", 99)
+    group = Group("<img src=x onerror=y>", "share", 99)
     Page().feed(
         to_html(plan(topic(name, 100, rates=[[0.001], [0.002]] * 50), topic("other", 100, groups=[group])))
     )

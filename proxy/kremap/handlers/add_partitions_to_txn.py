@@ -44,14 +44,20 @@ async def add_partitions_to_txn(call: Call) -> Message:
         response = await translate_rows(call, _ASKS, _ANSWERS, routes=routes, for_lane=_not_attempted)
         is_explained = _errors(response) != {ErrorCode.operation_not_attempted}
         return response if is_explained else _answer(topics, ErrorCode.coordinator_load_in_progress)
-    if real := [each for each in topics if each not in ours]:
+    if real := [each for each in topics if not (isinstance(routes[each.name], Pooled) and each.partitions)]:
         of_real = call._replace(message=replace(call.message, v3_and_below_topics=real))
         response = await translate_rows(of_real, _ASKS, _ANSWERS, routes=routes)
         if errors := _errors(response) - {ErrorCode.none}:
             error = ErrorCode.operation_not_attempted if errors.intersection(_OF_ONE_ROW) else min(errors)
             rest = _answer(ours, error)
             return response | {_ANSWERS.topics: response[_ANSWERS.topics] + rest[_ANSWERS.topics]}
-    return _answer(topics, await _add_pools(call, pooled))
+    row = {"partition_error_code": await _add_pools(call, pooled)}
+    return {  # a coordinator's answer repeats what the request repeats
+        _ANSWERS.topics: [
+            _ANSWERS.topic(each.name, [_ANSWERS.renumbered(row, index) for index in each.partitions])
+            for each in topics
+        ]
+    }
 
 
 async def _may_add(call: Call, pooled: _Pooled) -> bool:

@@ -81,10 +81,12 @@ class _Heartbeat:
                 sight = await relay.take_news()
         except CLUSTER_FAULTS as fault:
             return await self._keep_alive(fault)
-        await self._check()
+        if relay.is_joining:
+            await require_one_protocol(self._client, self._group, member.wants_remapped)
         response = await relay.forward(sight)
         if response.error_code:
             return revise(response, assignment=None)
+        await self._require_known_assignor()
         member.epoch = response.member_epoch
         try:
             async with asyncio.timeout(_LOOK_UP_SECONDS):
@@ -112,13 +114,15 @@ class _Heartbeat:
             return revise(response, assignment=None)
         raise fault
 
-    async def _check(self) -> None:
-        wants_remapped, assignor = self._member.wants_remapped, self._asked.server_assignor
-        if wants_remapped and assignor not in (None, *ASSIGNORS):
+    async def _require_known_assignor(self) -> None:
+        """After the broker, which has its own error for one that it lacks."""
+        if self._member.wants_remapped and (assignor := self._asked.server_assignor) not in (
+            None,
+            *ASSIGNORS,
+        ):
+            await self._relay.leave()
             cause = f"a remapped topic can be assigned only by {' or '.join(ASSIGNORS)}, not by {assignor}"
             raise KafkaError(ErrorCode.unsupported_assignor, f"kremap: {cause}")
-        if self._relay.is_joining:
-            await require_one_protocol(self._client, self._group, wants_remapped)
 
     async def _share(self, response: Message) -> Places | None:
         """What to tell the member, if anything. A fold that lags is only good enough to say nothing."""

@@ -72,7 +72,7 @@ def consumer_group_heartbeat(dice, version):
     epoch, held = dice.model.members.get(group, (0, []))
     epoch = dice.mostly(epoch, 0, -1, -2, -3, epoch + 5, but=0.15)
 
-    strange = [{"topic_id": UUID(int=77), "partitions": [0, 7]}]
+    strange = [{"topic_id": UUID(int=dice.randrange(77, 79)), "partitions": [dice.randrange(9)]}]
 
     # A member's epoch doesn't wait for it to let go of a lane, so the two sides' epochs would part ways.
     names = dice.model.names

@@ -33,11 +33,11 @@ def sizes(report):
     return {each["pool"]: (each["topics"], each["physical_partitions"]) for each in report["pools"]}
 
 
-def test_the_delete_topics_of_a_real_cluster_take_four_partitions():
+def test_the_topics_of_a_real_cluster_take_21_partitions():
     topics = [topic(name, count, compacted=policy == "compact") for name, count, policy in TOPICS]
     report = pooled(*topics)
-    assert sizes(report) == {"shared": (269, 4)}
-    assert report["total"]["partitions_after"] == 4 + 396 + 6, "with the compacted topics, and kremap's own"
+    assert sizes(report) == {"shared": (269, 4), "tables": (18, 17)}
+    assert report["total"]["partitions_after"] == 4 + 17 + 6, "with kremap's own"
     assert "share its partitions' fate" in " ".join(wording.assumptions(report))
     assert "Pool shared: 269 topics, 3,097 partitions on 4 physical partitions" in to_html(report)
 
@@ -96,7 +96,8 @@ def test_the_written_config_has_the_pools_under_free_names(tmp_path):
     )
     config = load_config(old)
     report = pooled(*many(3), pool_names=config.pools)
-    new.write_text(to_config(rules_for(report, config.mapping, []), pools_for(report), str(old), config))
+    rules = rules_for(report, config.mapping, [])
+    new.write_text(to_config(rules, pools_for(report, rules, []), str(old), config))
     expected = {
         "week": {"physical_partitions": 9},
         "week-2": {

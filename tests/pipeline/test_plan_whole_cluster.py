@@ -34,7 +34,7 @@ def test_the_defaults_leave_little_but_the_compacted_topics(command, just_filled
     planned = tmp_path / "planned.yaml"
     result = command("plan", "-c", just_filled, *how, "--write-config", planned, "--json")
     total = json.loads(result.stdout)["total"]
-    assert (total["partitions_before"], total["partitions_after"]) == (3493, 406)
-    assert sum(rule.virtual_partitions for rule in load_config(planned).mapping.named_rules) == 3097
+    assert (total["partitions_before"], total["partitions_after"]) == (3493, 27)
+    assert sum(rule.virtual_partitions for rule in load_config(planned).mapping.named_rules) == 3493
     alone = command("plan", "-c", just_filled, *how, "--no-pools", "--json")
     assert json.loads(alone.stdout)["total"]["partitions_after"] == 670

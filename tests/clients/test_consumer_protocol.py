@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from kremap.demo.local import LocalKafka
 from tests.clients.harness.group import Group
 from tests.clients.harness.topic import Topic
 from tests.support.proxies import POOL_RULES, POOLS, PoolProxy, Proxy, unique
@@ -11,6 +12,13 @@ from tests.support.proxies import POOL_RULES, POOLS, PoolProxy, Proxy, unique
 each_library = pytest.mark.parametrize("library", ["java", "librdkafka", "franz-go"])
 
 RENAMED = [unique("renamed") for _ in range(30)]  # a rule with `physical_topic` is for one topic
+
+
+@pytest.fixture(scope="module")
+def kafka(kafka_version, broker_settings):
+    """Other tests count on the shared broker having no pools."""
+    with LocalKafka(version=kafka_version, settings=broker_settings) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")

@@ -114,6 +114,7 @@ def test_kafka_consumer_groups_resets_and_deletes_offsets_and_groups(tool, topic
     assert topic.committed(group) == {}
 
 
+@pytest.mark.soak
 def test_kafka_get_offsets_tells_the_earliest_the_latest_and_those_at_a_time(tool, topic, client):
     for partition in range(6):
         times = range(SOME_TIME - partition, SOME_TIME + 2)
@@ -128,6 +129,7 @@ def test_kafka_get_offsets_tells_the_earliest_the_latest_and_those_at_a_time(too
     assert offsets(SOME_TIME) == {partition: partition for partition in range(6)}
 
 
+@pytest.mark.soak
 def test_kafka_configs_changes_and_shows_a_topics_settings_and_explains_a_refusal(tool, topic, client):
     entity = f"--entity-type topics --entity-name {topic.name}"
     tool(CONFIGS, f"{entity} --alter --add-config max.message.bytes=20000,retention.ms=123456789")

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from kremap.demo.local import LocalKafka
 from kremap.log.commits import partition_of
 from kremap.log.owners import Owners, swap_records
 from kremap.log.register import Register
@@ -18,6 +19,13 @@ from tests.support.proxies import PoolProxy, unique
 from tests.support.raw import Raw
 from tests.support.transactions import Transactional
 from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def kafka(kafka_version, broker_settings):
+    """Other tests count on the shared broker having no pools."""
+    with LocalKafka(version=kafka_version, settings=broker_settings) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")

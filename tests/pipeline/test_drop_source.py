@@ -88,6 +88,7 @@ def test_a_source_that_is_needed_or_was_written_to_stays(move, client, direct, m
     assert [each.value for each in direct.read(topic, 1)] == [b"first", b"stray"]
 
 
+@pytest.mark.soak
 def test_a_source_stays_while_a_live_group_is_further_in_it(move, client, direct):
     topic, group = client.create(unique("real"), 2), unique("group")
     client.write(topic, 0, batch([b"a", b"b"]))

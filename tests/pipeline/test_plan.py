@@ -58,10 +58,10 @@ def shop(kafka, proxy):
 
 @pytest.mark.parametrize("how", [[], ["--quick"]], ids=["sampled", "quick"])
 def test_it_measures_topics_and_groups(command, shop, how):
-    report = json.loads(command("plan", *shop.options, *how, "--json").stdout)
+    report = json.loads(command("plan", *shop.options, *how, "--no-pools", "--json").stdout)
     rows = {row["topic"].partition("-")[0]: row for row in report["topics"]}
     assert {name: (row["physical_partitions"], row["reason"]) for name, row in rows.items()} == {
-        "orders": (3, "consumer_group"),
+        "orders": (1, "minimum"),
         "sunk": (None, "direct_client"),
         "table": (None, "compacted"),
         "tiny": (1, "minimum"),
@@ -81,15 +81,15 @@ def test_it_writes_a_table_a_page_a_config_and_a_resource(command, shop, tmp_pat
     page, config, resource = (tmp_path / name for name in ("plan.html", "planned.yaml", "resource.yaml"))
     outputs = ("--html", page, "--write-config", config, "--write-resource", resource)
     terms = ("--min-freed", "10", "--partition-price", "0.01", "--replicas", "3", "--headroom", "50%")
-    result = command("plan", *shop.options, "--quick", *terms, *outputs)
+    result = command("plan", *shop.options, "--quick", "--no-pools", *terms, *outputs)
     assert result.exit_code == 0
     lines = result.stdout.splitlines()
     assert [line[:12].strip() for line in lines[:3]] == ["Bill a month", "Partitions", "The move"]
-    assert next(line for line in lines if shop.orders in line).split()[:2] == ["24", "3"]
-    assert f"${21 * 0.01 * 730:.2f}" in result.stdout
+    assert next(line for line in lines if shop.orders in line).split()[:2] == ["24", "1"]
+    assert f"${23 * 0.01 * 730:.2f}" in result.stdout
     assert shop.orders in page.read_text()
     rule = load_config(config).mapping.rule_for(shop.orders)
-    assert (rule.virtual_partitions, rule.physical_partitions) == (24, 3)
+    assert (rule.virtual_partitions, rule.physical_partitions) == (24, 1)
     spec = yaml.safe_load(resource.read_text())["spec"]
     assert (spec["proxy"]["replicas"], spec["topics"][0]["physicalTopic"]) == (3, rule.physical_topic)
 

@@ -37,7 +37,7 @@ def test_a_real_cluster_loses_four_fifths_of_its_partitions(plan, tmp_path):
         "Bill a month $3,824.84 → $739.93 saves $3,084.90 once the sources are dropped",
         "Partitions 3,493 → 670 80.8% freed",
         "what stays topics partitions",
-        "compacted 18 396",
+        "compacted, and in no pool 18 396",
         "the physical partitions of the topics to remap 239 239",
         "too few partitions to free any 30 30",
         "kremap's own topics 2 5",
@@ -45,7 +45,7 @@ def test_a_real_cluster_loses_four_fifths_of_its_partitions(plan, tmp_path):
     rules = load_config(tmp_path / "planned.yaml").mapping.named_rules
     assert {(rule.physical_partitions, rule.replication_factor) for rule in rules} == {(1, None)}
     assert len(rules) == 239
-    assert "3,493 → 406" in plan(sheet).stdout
+    assert "3,493 → 27" in plan(sheet).stdout
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_it_reads_what_spreadsheets_save(plan, sheet):
     assert report["total"]["partitions_before"] == 1206
     assert [(row["topic"], row["mean_mb_s"], row["bytes"], row["reason"]) for row in report["topics"]] == [
         ("orders", 0.125, 75_600_000_000, "max_ratio"),
-        ("users", 0, None, "compacted"),
+        ("users", 0, None, "pooled"),
     ]
 
 

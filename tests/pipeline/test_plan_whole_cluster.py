@@ -30,7 +30,7 @@ def just_filled(kafka_version, tmp_path_factory):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("how", [[], ["--quick"]], ids=["sampled", "quick"])
-def test_the_defaults_leave_little_but_the_compacted_topics(command, just_filled, tmp_path, how):
+def test_the_defaults_leave_little(command, just_filled, tmp_path, how):
     planned = tmp_path / "planned.yaml"
     result = command("plan", "-c", just_filled, *how, "--write-config", planned, "--json")
     total = json.loads(result.stdout)["total"]

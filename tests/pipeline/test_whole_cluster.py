@@ -20,7 +20,7 @@ def test_a_cluster_at_its_cap_shrinks_in_waves(command, broker_settings, kafka_v
             report, _ = cluster.shrink(command, "--quick", "--partition-price", "1")
         cluster.assert_nothing_lost()
         assert [each["dropped"] for each in report["topics"]] == [each["topic"] for each in report["topics"]]
-        assert cluster.partitions == 1 + 5 + 6 + 5, "those that stay, the copies, and kremap's own"
+        assert cluster.partitions == 2 + 6, "two pools, and kremap's own"
 
         cluster.add("late", 4, "delete", 0)
         cluster.cap(spare=-1000)

@@ -182,6 +182,7 @@ def test_the_sweep_saves_what_a_crashed_replica_left(lone_kafka):
         eventually(lambda: saved_positions(direct, direct.topic(topic).topic_id) == {0: 1})
 
 
+@pytest.mark.soak
 def test_records_deleted_before_they_were_counted_refuse_the_partition_until_a_repair(lone_kafka):
     with Proxy(lone_kafka) as proxy, Raw(lone_kafka.bootstrap) as direct:
         with Raw(proxy.bootstrap) as client:

@@ -30,6 +30,7 @@ def test_workers_give_each_client_its_own_offsets(kafka):
             assert offsets == [round_ * (lane + 1) for lane in range(10)]
 
 
+@pytest.mark.soak
 def test_every_producers_last_batches_are_duplicates_after_a_restart_however_many_there_are(kafka, direct):
     draw, lanes = random.Random(1), range(500)
     with Proxy(kafka, {"wide-.*": {"compression_ratio": 500}}) as proxy:

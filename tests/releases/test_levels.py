@@ -66,6 +66,7 @@ def stored_versions(direct):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.soak
 def test_the_level_is_raised_under_load_and_stops_whoever_lacks_it(old, kafka, direct):
     group, held = unique("group"), dict.fromkeys(LANES, 1)
     with old.proxy(kafka, **ROUTED) as first, Raw(first.bootstrap) as connection:

@@ -73,6 +73,7 @@ def test_the_current_code_runs_beside_the_old_release_and_then_replaces_it(old, 
         take_turns(traffics, through_current)
 
 
+@pytest.mark.soak
 def test_an_old_replica_follows_a_cut_over_by_the_current_code(old, current, kafka, migration, direct):
     with serving(old, kafka) as through_old:
         traffic = Traffic(through_old, "real")

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from kremap.demo.local import LocalKafka
 from kremap.wire.api import Api
 from tests.support.batches import batch
 from tests.support.proxies import Proxy, unique
@@ -36,12 +37,18 @@ def test_a_client_stays_connected_while_each_token_is_another_principals(serverl
         assert "closing a client's connection" not in proxy.log
 
 
-@pytest.mark.parametrize(
-    ("replicas", "topics", "beats"), [(2, 20, 15), pytest.param(5, 300, 30, marks=pytest.mark.soak)]
-)
-def test_an_idle_replica_sends_a_broker_at_most_two_requests_a_second(kafka, replicas, topics, beats):
+@pytest.fixture
+def unused_kafka(kafka_version, broker_settings):
+    """A new replica would give back the space that other tests have left hidden."""
+    with LocalKafka(version=kafka_version, settings=broker_settings) as started:
+        yield started
+
+
+@pytest.mark.parametrize(("replicas", "topics", "beats"), [(2, 20, 15), (5, 300, 30)])
+@pytest.mark.soak
+def test_an_idle_replica_sends_a_broker_at_most_two_requests_a_second(unused_kafka, replicas, topics, beats):
     """This broker leads everything. Heartbeats, one in two seconds, are the clock."""
-    routing = {"group": unique("group")}
+    kafka, routing = unused_kafka, {"group": unique("group")}
     with Shim(kafka) as shim, ExitStack() as stack:
         for _ in range(replicas - 1):
             stack.enter_context(Proxy(kafka, routing=routing))

@@ -105,6 +105,7 @@ def test_a_client_is_told_of_that_quota(kafka, proxy, direct):
     assert second.throttle_time > ms(1000)
 
 
+@pytest.mark.soak
 def test_no_topic_of_kremaps_has_unclean_elections(broker_settings, tmp_path):
     name, plain = unique("orders"), unique("plain")
     topics = {name: rule(4, 2), plain: rule(2, 2)}

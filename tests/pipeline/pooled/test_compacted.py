@@ -4,6 +4,8 @@ import json
 import random
 import time
 
+import pytest
+
 from kremap.config import load_config
 from kremap_pipeline import last_values
 from tests.pipeline.frames import load, rows
@@ -142,6 +144,7 @@ def test_a_producer_and_a_group_outlast_the_moves(move, into, client, direct):
     assert positions(direct, group, topic)[1][0] == 1
 
 
+@pytest.mark.soak
 def test_a_switch_between_pools_waits_for_a_neighbours_transaction(into, client):
     topic, neighbour = (client.create(unique("calm"), 2, COMPACT) for _ in range(2))
     writer = Transactional(lambda: client, unique("writer"), protocol=2)

@@ -84,6 +84,7 @@ def test_what_a_pool_cannot_take_stays_where_it_is(into, direct):
     assert "it has retention.ms=604800000" in into(direct.create(unique("real"), 2), "week").failure()
 
 
+@pytest.mark.soak
 def test_the_data_source_and_the_exports_need_no_proxy(
     command, spark, kafka, proxy, client, direct, tmp_path
 ):

@@ -246,6 +246,7 @@ def test_retention_puts_only_a_reader_that_missed_a_record_out_of_range(client, 
     assert other.offset(topic, 0, EARLIEST) == other.offset(topic, 0) == later + 1
 
 
+@pytest.mark.soak
 def test_the_commands_know_compacted_pools(proxy, client, direct):
     for application in ("one", "two"):
         client.create(f"pooled-{application}-KSTREAM-MAP-0000000001-repartition", 1)

@@ -106,6 +106,7 @@ def test_a_real_namesake_is_hidden_and_raises_an_alarm(run, kafka, client, direc
     assert not direct.delete(topic).error_code
 
 
+@pytest.mark.soak
 def test_pools_need_level_2_and_outlive_the_state_topic(run, kafka_version, broker_settings):
     with LocalKafka(version=kafka_version, settings=broker_settings) as own, Raw(own.bootstrap) as direct:
         start_at_level_1(direct)

@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 from tests.vendors.shim import Shim
 
 
+@pytest.mark.soak
 def test_a_client_stays_connected_while_each_token_is_another_principals(serverless):
     """Each of the proxy's sessions lasts 6 seconds. The writes have no sequence numbers to hide a repeat."""
     with serverless.proxy() as proxy, Raw(proxy.bootstrap) as client, serverless.direct() as direct:

@@ -49,7 +49,7 @@ def _beating(bootstrap, topic, groups, size):
 
 
 def _await_shares(members, share):
-    eventually(lambda: all(len(each.holds) == share for each in members), 180)
+    eventually(lambda: all(len(each.holds) == share for each in members), 90)
 
 
 def settling(bootstrap, topic):
@@ -61,13 +61,19 @@ def settling(bootstrap, topic):
 
 
 def steady(proxy, topic):
+    began = time.monotonic()
     with _beating(proxy.bootstrap, topic, 100, 10) as members:
         _await_shares(members, 100)
+        settled = round(time.monotonic() - began, 1)
         time.sleep(2 * _HEARTBEAT_SECONDS)
         writes, used = proxy.metric("owner_writes_total"), cpu_seconds(proxy.process.pid)
-        time.sleep(seconds := 6 * _HEARTBEAT_SECONDS)
+        time.sleep(seconds := 4 * _HEARTBEAT_SECONDS)
         cores = (cpu_seconds(proxy.process.pid) - used) / seconds
-        return {"cores": round(cores, 3), "writes": proxy.metric("owner_writes_total") - writes}
+        return {
+            "seconds to settle": settled,
+            "cores": round(cores, 3),
+            "writes": proxy.metric("owner_writes_total") - writes,
+        }
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from uuid import UUID
 from kremap.control.routes import PassThrough, Remapped
 from kremap.groups.ownership import Place
 from kremap.log.owners import Owners, Row, Topic
+from kremap.upstream.requests import grouped
 from kremap.wire.messages import Message
 
 Places = frozenset[Place]
@@ -42,6 +43,11 @@ class Membership:
     told: Places | None = None
     reported: Places | None = None
     sight: Sight | None = None
+    at_rest: tuple[Owners, Sight, int] | None = None  # with these and that epoch, it had nothing to do
+
+    @property
+    def topic_ids(self) -> frozenset[UUID]:
+        return _ids_in(self.assigned) | _ids_in(self.may_hold)
 
     @property
     def wants_remapped(self) -> bool:
@@ -94,7 +100,11 @@ def places_in(rows: Iterable[Message]) -> Places:
 
 
 def as_rows(places: Iterable[Place]) -> list[dict[str, object]]:
-    rows: dict[UUID, list[int]] = {}
-    for topic_id, index in sorted(places):
-        rows.setdefault(topic_id, []).append(index)
-    return [{"topic_id": topic_id, "partitions": indexes} for topic_id, indexes in rows.items()]
+    return [
+        {"topic_id": key, "partitions": sorted(indexes)} for key, indexes in sorted(grouped(places).items())
+    ]
+
+
+def _ids_in(places: Places) -> frozenset[UUID]:
+    """Hashing a UUID is slow, and most places share one object."""
+    return frozenset({id(key): key for key, _ in places}.values())

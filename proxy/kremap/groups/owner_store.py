@@ -22,6 +22,9 @@ from kremap.wire.errors import ErrorCode, KafkaError
 
 # After that, the member may have sent another heartbeat elsewhere, which this one would undo.
 WRITE_SECONDS = 2
+# Were all groups begun at once, or with less time left, an overloaded replica would finish none.
+_GROUPS_AT_ONCE = 8
+_ROUND_SECONDS = 0.7
 _CLOSED_MS = 10_000  # no write that was based on an earlier revision is under way after that
 
 
@@ -67,6 +70,7 @@ class OwnerStore:
         self._offsets = offsets
         self._store = store
         self._waiting: dict[str, list[_Waiting]] = {}  # for the groups that are being settled
+        self._turns = asyncio.Semaphore(_GROUPS_AT_ONCE)
         self._swept: dict[str, int] = {}  # each register's revision at the last sweep
 
     async def settle(
@@ -82,11 +86,12 @@ class OwnerStore:
 
     async def _settle_all(self, group: str) -> None:
         try:
-            while taken := self._waiting[group]:
-                self._waiting[group] = []
-                _fail([each for each in taken if each.not_after < now()], TimeoutError())
-                if taken := [each for each in taken if not each.settled.done()]:
-                    await self._settle_together(group, taken)
+            while self._waiting[group]:
+                async with self._turns:
+                    taken, self._waiting[group] = self._waiting[group], []
+                    _fail([each for each in taken if each.not_after < now() + _ROUND_SECONDS], TimeoutError())
+                    if taken := [each for each in taken if not each.settled.done()]:
+                        await self._settle_together(group, taken)
         finally:
             del self._waiting[group]
 

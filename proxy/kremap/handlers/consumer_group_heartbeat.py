@@ -129,7 +129,12 @@ class _Heartbeat:
         relay, member = self._relay, self._member
         if not (sight := await relay.look()).is_decided:
             raise KafkaError(_AGAIN, "it can't tell yet whether a topic is remapped")
-        owners, beat = relay.folded(), self._beat(sight, response.member_epoch)
+        owners, at_rest, member.at_rest = relay.folded(), member.at_rest, None
+        is_same = at_rest and at_rest[0] is owners and at_rest[1] is sight and at_rest[2] == member.epoch
+        if is_same and self._asked.topic_partitions is None and not response.assignment:
+            member.at_rest = at_rest
+            return None
+        beat = self._beat(sight, response.member_epoch)
         share = member.share(owners, relay.member_id)
         is_plain = not (
             owners.rows or beat.topics or beat.holds or any(each.has_moved for each in sight.routes)
@@ -144,7 +149,9 @@ class _Heartbeat:
         if must_hear := member.must_hear(share, response):
             await relay.confirm_plain()
             share = member.share(owners, relay.member_id)
-        member.note_told(share, owners.rows.get(relay.member_id))
+        member.note_told(share, row := owners.rows.get(relay.member_id))
+        if not must_hear and (row is None or row.target == row.held.keys() == row.kept.keys()):
+            member.at_rest = owners, sight, member.epoch
         return share if must_hear else None
 
     def _beat(self, sight: Sight, epoch: int) -> Beat:

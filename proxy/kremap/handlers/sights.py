@@ -22,7 +22,7 @@ _REMEMBERED_PATTERNS = 64
 
 
 async def look(client: Client, member: Membership, row: Row | None) -> Sight:
-    sight, ids = member.sight, {key for key, _ in member.assigned | member.may_hold}
+    sight, ids = member.sight, member.topic_ids
     if sight is None or not _is_current(client, sight, ids):
         changes, state = client.view.changes, client.backend.store.state
         matched = _remapped_matches(member.regex, state, changes) if member.regex else []
@@ -42,7 +42,7 @@ async def look(client: Client, member: Membership, row: Row | None) -> Sight:
     return sight
 
 
-def _is_current(client: Client, sight: Sight, ids: set[UUID]) -> bool:
+def _is_current(client: Client, sight: Sight, ids: frozenset[UUID]) -> bool:
     return (
         sight.is_decided
         and (now() < sight.expires_at or not client.view.is_leased)  # a look-up could only wait then

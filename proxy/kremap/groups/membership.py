@@ -43,7 +43,7 @@ class Membership:
     told: Places | None = None
     reported: Places | None = None
     sight: Sight | None = None
-    at_rest: tuple[Owners, Sight, int] | None = None  # with these and that epoch, it had nothing to do
+    at_rest: tuple[Owners, Sight, int] | None = None  # and its epoch
 
     @property
     def topic_ids(self) -> frozenset[UUID]:
@@ -64,6 +64,13 @@ class Membership:
         assigned = [(key, index) for key, index in self.assigned if key in plain]
         return frozenset(
             lanes + [(key, index) for key, index in assigned if (plain[key], index) not in owners.holders]
+        )
+
+    def rests_with(self, owners: Owners, sight: Sight) -> bool:
+        """Whether nothing has changed since it last had nothing to do."""
+        at_rest = self.at_rest
+        return (
+            at_rest is not None and at_rest[0] is owners and at_rest[1] is sight and at_rest[2] == self.epoch
         )
 
     def must_hear(self, share: Places, response: Message) -> bool:

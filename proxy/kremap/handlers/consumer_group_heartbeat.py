@@ -129,11 +129,10 @@ class _Heartbeat:
         relay, member = self._relay, self._member
         if not (sight := await relay.look()).is_decided:
             raise KafkaError(_AGAIN, "it can't tell yet whether a topic is remapped")
-        owners, at_rest, member.at_rest = relay.folded(), member.at_rest, None
-        is_same = at_rest and at_rest[0] is owners and at_rest[1] is sight and at_rest[2] == member.epoch
-        if is_same and self._asked.topic_partitions is None and not response.assignment:
-            member.at_rest = at_rest
+        owners = relay.folded()
+        if member.rests_with(owners, sight) and not response.assignment:
             return None
+        member.at_rest = None
         beat = self._beat(sight, response.member_epoch)
         share = member.share(owners, relay.member_id)
         is_plain = not (

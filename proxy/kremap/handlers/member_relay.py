@@ -54,7 +54,7 @@ class MemberRelay:
             member.rebalance_ms = asked.rebalance_timeout // _MILLISECOND
         if asked.topic_partitions is not None:
             held, member.reported = member.reported or frozenset(), places_in(asked.topic_partitions)
-            member.let_go = held - member.reported
+            member.let_go, member.at_rest = held - member.reported, None
             member.may_hold = member.reported | (member.told or frozenset())
         return await self.look()
 
@@ -84,7 +84,7 @@ class MemberRelay:
         member = self.member
         names = None if self._asked.subscribed_topic_names is None else sight.stored_names
         owned = None if self._asked.topic_partitions is None else _plain(member.reported or (), sight)
-        member.is_unregistered = self._has_unregistered(sight)
+        member.is_unregistered = not member.rests_with(self.folded(), sight) and self._has_unregistered(sight)
         if member.is_unregistered:  # until its row is written, the broker's assignment keeps others off
             return await self._send(
                 names, None if owned is None else owned | await self._all_but_plain(sight)
@@ -109,7 +109,7 @@ class MemberRelay:
         member.at_broker = member.at_broker if names is None else frozenset(names)
         if response.assignment:
             member.assigned = places_in(response.assignment.topic_partitions)
-            self._is_confirmed = True
+            self._is_confirmed, member.at_rest = True, None
         return response
 
     def _has_unregistered(self, sight: Sight) -> bool:

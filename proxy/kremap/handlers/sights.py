@@ -22,7 +22,10 @@ _REMEMBERED_PATTERNS = 64
 
 
 async def look(client: Client, member: Membership, row: Row | None) -> Sight:
-    sight, ids = member.sight, member.topic_ids
+    sight = member.sight
+    if sight is not None and member.at_rest and _is_current(client, sight, frozenset()):
+        return sight
+    ids = member.topic_ids
     if sight is None or not _is_current(client, sight, ids):
         changes, state = client.view.changes, client.backend.store.state
         matched = _remapped_matches(member.regex, state, changes) if member.regex else []

@@ -7,7 +7,7 @@ version. Fields that the version lacks are dropped, and those left out take thei
 
 import io
 from collections.abc import Mapping, Sized
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from kio.index import load_request_schema, load_response_schema
@@ -28,28 +28,38 @@ _REMEMBERED_BYTES = 32 * 1024
 _REMEMBERED_RESPONSES = 16
 
 
+@cache
+def _request_schema(api: Api, version: int) -> Any:
+    return with_plain_times(load_request_schema(api, version))
+
+
+@cache
+def _response_schema(api: Api, version: int) -> Any:
+    return with_plain_times(load_response_schema(api, version))
+
+
 def decode_request(api: Api, version: int, body: Buffer) -> Message:
-    return _decode(with_plain_times(load_request_schema(api, version)), body, MAX_ROWS)
+    return _decode(_request_schema(api, version), body, MAX_ROWS)
 
 
 def decode_response(api: Api, version: int, body: Buffer) -> Message:
-    schema = with_plain_times(load_response_schema(api, version))
+    schema = _response_schema(api, version)
     if api in (Api.METADATA, Api.API_VERSIONS) and len(body) <= _REMEMBERED_BYTES:
         return _decode_again(schema, bytes(body))
     return _decode(schema, body)
 
 
 def encode_request(api: Api, version: int, message: Message) -> bytes:
-    return _encode(with_plain_times(load_request_schema(api, version)), message)
+    return _encode(_request_schema(api, version), message)
 
 
 def encode_response(api: Api, version: int, message: Message) -> bytes:
-    return _encode(with_plain_times(load_response_schema(api, version)), message)
+    return _encode(_response_schema(api, version), message)
 
 
 def encode_part(api: Api, version: int, part: Message, *path: str) -> bytes:
     """One structure of a response. The path names the fields that lead to it."""
-    schema = with_plain_times(load_response_schema(api, version))
+    schema = _response_schema(api, version)
     for name in path:
         schema = next(field.structure for field in fields_of(schema) if field.name == name)
     return _encode(schema, part)
@@ -57,7 +67,7 @@ def encode_part(api: Api, version: int, part: Message, *path: str) -> bytes:
 
 def response_rows(api: Api, version: int, message: Message, enough: int) -> int:
     """How many structures a response's arrays hold. It may stop counting once there are `enough`."""
-    return _rows(load_response_schema(api, version), message, enough)
+    return _rows(_response_schema(api, version), message, enough)
 
 
 def _rows(schema: Any, message: Message, enough: int) -> int:

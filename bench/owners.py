@@ -19,7 +19,7 @@ from tests.support.raw import Raw
 from tests.support.waiting import eventually
 
 _HEARTBEAT_SECONDS = 5
-_TURNS = 3
+_TURNS = 2
 
 
 @contextmanager

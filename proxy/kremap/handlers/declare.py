@@ -64,6 +64,12 @@ class Call(NamedTuple):
         answer = await upstream.send(api, version, [encoded], wait_ms=None)
         return await coder.run(messages.decode_response, api, version, answer)
 
+    async def forward_unchanged(self) -> Message:
+        """For a frequent request with a small answer: it is not encoded again."""
+        api, version = self.request.api, self.version
+        answer = await self.client.upstream.send(api, version, [self.request.body], wait_ms=None)
+        return messages.decode_response(api, version, answer)
+
 
 async def take_turn(rows: int) -> None:
     """For a request that costs milliseconds. When a herd of those comes at once, others run between them."""

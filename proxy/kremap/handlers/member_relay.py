@@ -104,7 +104,14 @@ class MemberRelay:
 
     async def _send(self, names: list[str] | None, owned: Iterable[Place] | None) -> Message:
         member, rows = self.member, None if owned is None else as_rows(owned)
-        response = await self._call.forward(subscribed_topic_names=names, topic_partitions=rows)
+        if (
+            (names, rows)
+            == (self._asked.subscribed_topic_names, self._asked.topic_partitions)
+            == (None, None)
+        ):
+            response = await self._call.forward_unchanged()
+        else:
+            response = await self._call.forward(subscribed_topic_names=names, topic_partitions=rows)
         self.member_id = response.member_id or self.member_id
         member.at_broker = member.at_broker if names is None else frozenset(names)
         if response.assignment:

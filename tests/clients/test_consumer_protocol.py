@@ -118,7 +118,7 @@ def test_a_pattern_matches_a_topic_that_is_created_later(driver, proxy, planned)
 @each_library
 def test_as_many_members_as_partitions_are_all_busy(driver, proxy, prefix, count):
     topic = Topic.create(proxy, prefix, count)
-    with consumer_group(driver, topic) as group:
+    with Group(driver, topic, protocol="consumer") as group:
         for _ in range(count):
             group.join()
         group.await_balance()

@@ -38,6 +38,7 @@ class Membership:
     assigned: Places = frozenset()  # by the broker
     may_hold: Places = frozenset()  # it has last reported them, or was told of them since
     is_unregistered: bool = False  # it has come with lanes that its row lacked
+    is_unwritten: bool = False  # the register couldn't take its last heartbeat
     let_go: Places = frozenset()  # what its last report no longer had
     was_asked: bool = False  # for a report, in answer to its last heartbeat
     told: Places | None = None

@@ -90,12 +90,13 @@ class _Heartbeat:
         member.epoch = response.member_epoch
         try:
             async with asyncio.timeout(_LOOK_UP_SECONDS):
-                share = await self._share(response)
+                share, member.is_unwritten = await self._share(response), False
         except CLUSTER_FAULTS as fault:
             if _is_passed_on(fault):
                 raise
             log.warning("a rebalance waits for the next heartbeat", group=self._group, cause=repr(fault))
             share = member.told = frozenset() if relay.is_joining else None
+            member.is_unwritten = True
         member.expires_at = now() + 2 * response.heartbeat_interval.total_seconds() + 1
         self._client.members[self._group, relay.member_id] = member
         return revise(response, assignment=None if share is None else {"topic_partitions": as_rows(share)})
@@ -103,9 +104,7 @@ class _Heartbeat:
     async def _keep_alive(self, fault: Exception) -> Message:
         """For a member whose topics can't be looked up. If it has news, it must send them again."""
         is_hidden = isinstance(fault, KafkaError) and fault.code == ErrorCode.topic_authorization_failed
-        if (
-            is_hidden and not self._relay.folded().rows
-        ):  # nobody may describe the group, which needs no register
+        if is_hidden and not self._relay.folded().rows:  # a group of plain topics needs no description
             return await physical_heartbeat(self._call, None)
         if self._relay.is_joining or _is_passed_on(fault):
             raise fault
@@ -116,10 +115,8 @@ class _Heartbeat:
 
     async def _require_known_assignor(self) -> None:
         """After the broker, which has its own error for one that it lacks."""
-        if self._member.wants_remapped and (assignor := self._asked.server_assignor) not in (
-            None,
-            *ASSIGNORS,
-        ):
+        assignor = self._asked.server_assignor
+        if self._member.wants_remapped and assignor not in (None, *ASSIGNORS):
             await self._relay.leave()
             cause = f"a remapped topic can be assigned only by {' or '.join(ASSIGNORS)}, not by {assignor}"
             raise KafkaError(ErrorCode.unsupported_assignor, f"kremap: {cause}")

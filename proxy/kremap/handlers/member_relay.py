@@ -37,8 +37,9 @@ class MemberRelay:
 
     def _still_holds(self, known: Membership) -> bool:
         row, topics = self._row(), known.sight.topics if known.sight else {}
-        is_same = known.epoch == self._asked.member_epoch and topics == (row.topics if row else {})
-        return is_same and now() < known.expires_at and not known.is_unregistered
+        is_recent = known.epoch == self._asked.member_epoch and now() < known.expires_at
+        is_same = known.is_unwritten or topics == (row.topics if row else {})
+        return is_recent and is_same and not known.is_unregistered
 
     async def take_news(self) -> Sight:
         member, asked = self.member, self._asked
@@ -93,22 +94,16 @@ class MemberRelay:
             names = sight.stored_names
         response = await self._send(names, owned)
         may_wait = not response.error_code and response.member_epoch == member.epoch
-        if (
-            may_wait
-            and (response.assignment or self._may_be_revoking)
-            and (sight.others or sight.topics or member.regex)
-        ):
+        may_have_hidden = sight.others or sight.topics or member.regex
+        if may_wait and may_have_hidden and (response.assignment or self._may_be_revoking):
             again = await self._send(None, await self._all_it_may_hold(sight))
             return replace(again, assignment=again.assignment or response.assignment)
         return response
 
     async def _send(self, names: list[str] | None, owned: Iterable[Place] | None) -> Message:
         member, rows = self.member, None if owned is None else as_rows(owned)
-        if (
-            (names, rows)
-            == (self._asked.subscribed_topic_names, self._asked.topic_partitions)
-            == (None, None)
-        ):
+        fields = names, rows, self._asked.subscribed_topic_names, self._asked.topic_partitions
+        if all(each is None for each in fields):
             response = await self._call.forward_unchanged()
         else:
             response = await self._call.forward(subscribed_topic_names=names, topic_partitions=rows)

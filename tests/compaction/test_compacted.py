@@ -126,6 +126,7 @@ def test_nothing_goes_back_when_the_cleaner_gets_there_first(proxy, second, clie
         assert [(each.offset, each.value) for each in read_to_end(other, topic, 1)] == [(offsets[-1], b"v7")]
 
 
+@pytest.mark.soak
 def test_the_last_five_batches_are_known_again_with_no_snapshot(proxy, second, client, direct):
     topic, producer = client.create(unique("calm"), 1, COMPACT), client.new_producer()
     assert not direct.set_config(

@@ -158,6 +158,7 @@ def test_a_commit_stores_only_what_has_changed(proxy, client, direct):
     topic, group = client.create(unique("wide"), 2500), unique("group")
     offsets = {lane: lane * 1000 for lane in range(2500)}
     client.coordinator(group).close()
+    eventually(lambda: not direct.call(Api.OFFSET_FETCH, 7, group_id=group, topics=None).error_code)
     before = stored()
     for changes, records in (({}, 3), ({}, 3), ({2000: 1}, 4), ({2000: 2, 5: 2}, 6)):
         offsets |= changes

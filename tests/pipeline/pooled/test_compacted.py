@@ -161,6 +161,7 @@ def test_no_topic_is_renumbered_under_a_running_group(move, client):
     assert f"the group {group} still reads" in move(topic, 1, 1, physical_topic=None).failure("--cutover")
 
 
+@pytest.mark.soak
 def test_the_data_source_and_the_export_read_a_compacted_pool(command, spark, kafka, proxy, client, direct):
     topic, neighbour = (client.create(unique("calm"), PARTITIONS, COMPACT) for _ in range(2))
     for seed, each in enumerate((topic, neighbour, topic)):

@@ -27,6 +27,7 @@ def test_a_cluster_at_its_cap_shrinks_in_waves(command, broker_settings, kafka_v
         command(
             "plan",
             "--quick",
+            "--no-pools",
             "--partition-price",
             "1",
             "-c",

@@ -42,7 +42,7 @@ class Tombstones:
         """A limit that is raised later brings no tombstone back, so the lowest one is kept with the copy."""
         if self._limit_ms < self._noted_limit_ms:
             await self._note(self._noted_ms)
-        if wall_ms() - self._current_ms > (limit_ms := min(self._limit_ms, self._noted_limit_ms)):
+        if wall_ms() - self._current_ms > (limit_ms := self._noted_limit_ms):
             raise JobFailed(
                 f"the copy has lagged {self._origin.stored_name} for longer than its {TOMBSTONE_MS}="
                 f"{limit_ms:.0f}, and may have missed a tombstone; raise that, delete the copy with "

@@ -68,7 +68,7 @@ async def settle(
     """
     while True:
         before = await log.read()
-        is_needed = not beats or any(_needs_description(before, beat) for beat in beats)
+        is_needed = any(_needs_description(before, beat) for beat in beats)
         outcome = advance(before, beats, await describe() if is_needed else None, now_ms)
         must_write = any(beat.is_joining and beat.member_id in before.rows for beat in beats)
         if (outcome.owners == before and not must_write) or await log.swap(outcome.owners):

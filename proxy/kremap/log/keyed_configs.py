@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kremap.config.policies import COMPACT_AND_DELETE, policy_of
+from kremap.config.policies import COMPACT_AND_DELETE, is_compacted, policy_of
 from kremap.log.headroom import KAFKA_DEFAULT, MAX_MESSAGE_BYTES
 
 RETENTION_MS = "retention.ms"
@@ -33,7 +33,7 @@ def for_broker(declared: Mapping[str, str], defaults: Mapping[str, str]) -> dict
 def for_topics(settings: Mapping[str, str]) -> dict[str, str]:
     """What a pool with these settings gives its topics. One that is not compacted gives all that it has."""
     offered = {}
-    if "compact" in policy_of(settings):
+    if is_compacted(settings):
         if MAX_MESSAGE_BYTES in settings:
             offered[MAX_MESSAGE_BYTES] = int(settings[MAX_MESSAGE_BYTES]) // GROWTH
         if TOMBSTONE_MS in settings:

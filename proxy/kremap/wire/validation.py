@@ -164,7 +164,7 @@ def _check_for_cleaner(header: Header, size: int, lowest: int, highest: int, lim
         )
     if base + lowest < NO_TIMESTAMP or max(abs(base), abs(highest)) > _LARGEST_TIME:
         raise KafkaError(
-            ErrorCode.invalid_timestamp, "in a compacted topic, a timestamp must be from -1 to 2^61"
+            ErrorCode.invalid_timestamp, "in a compacted topic, a timestamp must be from -1 to 2^59"
         )
 
 

@@ -6,6 +6,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEMO := .venv-demo
 C_TYPES := $(shell find proxy pipeline -name '*.pxd')
+COMPILED := $(C_TYPES) $(wildcard $(C_TYPES:.pxd=.py)) $(shell find proxy -name '*.pyx' -o -name '*.h')
 PIP_PROGRESS := awk '/^Collecting/ {print "  pip: " $$2} /^(Building wheels|Installing coll)/ {print "  pip: " $$1 " ..."} {fflush()}'
 
 .PHONY: demo test soak e2e-kind lint bench crd install python-version broker-jars
@@ -54,7 +55,7 @@ $(DEMO)/installed: pyproject.toml setup.py $(shell find proxy -name '*.py')
 	@set -o pipefail; KREMAP_UNCOMPILED=1 $(DEMO)/bin/pip install --no-compile . | $(PIP_PROGRESS)
 	@touch $@
 
-$(INSTALLED): pyproject.toml setup.py $(C_TYPES) $(C_TYPES:.pxd=.py) | python-version
+$(INSTALLED): pyproject.toml setup.py $(COMPILED) | python-version
 	@echo "Installing kremap and its tools into .venv. Compiling takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@set -o pipefail; KREMAP_UNCOMPILED=1 $(BIN)/pip install --editable ".[dev,operator,pipeline]" | $(PIP_PROGRESS)

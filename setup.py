@@ -1,6 +1,6 @@
-"""Compiles each module that has C types beside it.
+"""Compiles the native core (`.pyx`), and each plain module that has C types (`.pxd`) beside it.
 
-Without a C compiler, or with `KREMAP_UNCOMPILED=1`, they run as plain Python.
+Without a C compiler, or with `KREMAP_UNCOMPILED=1`, the `.py` file of each runs as it is.
 """
 
 import os
@@ -10,18 +10,21 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 ROOTS = ["proxy", "pipeline"]
-FLAGS = [
-    "-O1",
-    "-g0",
-]  # as fast as -O3 on this code, which mostly calls Python's C API, and far quicker to build
+# For code that mostly calls Python's C API, -O1 is as fast as -O3, and far quicker to build.
+FLAGS = {".pyx": ["-O2", "-g0"], ".py": ["-O1", "-g0"]}
+
+
+def extension(twin):
+    source = native if (native := twin.with_suffix(".pyx")).exists() else twin
+    name = ".".join(twin.with_suffix("").parts[1:])
+    return Extension(name, [str(source)], include_dirs=ROOTS, extra_compile_args=FLAGS[source.suffix])
+
 
 modules = [
-    Extension(
-        ".".join(types.with_suffix("").parts[1:]), [str(types.with_suffix(".py"))], extra_compile_args=FLAGS
-    )
+    extension(types.with_suffix(".py"))
     for root in ROOTS
     for types in sorted(Path(root).rglob("*.pxd"))
-    if not os.environ.get("KREMAP_UNCOMPILED")
+    if types.with_suffix(".py").exists() and not os.environ.get("KREMAP_UNCOMPILED")
 ]
 compiled = cythonize(
     modules,

@@ -3,6 +3,7 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from kremap.wire.batch import read_header
 from kremap.wire.errors import ErrorCode
 from kremap.wire.produce import Outcome
 from tests.support.logs import SCOPE, Log
@@ -21,7 +22,8 @@ class Broker:
 
     def produce(self, batch):
         stamp, known = batch.stamp, self._producers.get(batch.stamp.producer_id)
-        span = stamp.sequence, stamp.sequence + len(batch.records)
+        encoded = b"".join(batch.encode())
+        span = stamp.sequence, stamp.sequence + read_header(encoded).record_count
         if known and stamp.epoch < known.epoch:
             return Outcome(SCOPE.partition, ErrorCode.invalid_producer_epoch)
         if known and stamp.epoch == known.epoch:
@@ -32,7 +34,7 @@ class Broker:
         if (stamp.epoch, stamp.sequence) != (known.epoch, known.next_sequence):
             return Outcome(SCOPE.partition, ErrorCode.out_of_order_sequence_number)
         known.next_sequence = span[1]
-        known.recent.append((span, offset := self.log.append(*batch.records, stamp=stamp)))
+        known.recent.append((span, offset := self.log.store(encoded)))
         return Outcome(SCOPE.partition, 0, offset)
 
     def end_transaction(self, producer_id, next_epoch, *, commit):

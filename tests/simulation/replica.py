@@ -1,6 +1,8 @@
 """A replica made of the shipped ledger, appender and produce machine. Only their I/O is played."""
 
 from kremap.log.appender import PackedAppender
+from kremap.log.block import Block
+from kremap.log.fold import fold
 from kremap.log.ledger import Ledger
 from kremap.log.snapshot import encode_snapshot
 from kremap.log.stalls import Stalls
@@ -14,6 +16,7 @@ from kremap.produce.actions import (
 from kremap.produce.machine import ProduceMachine
 from kremap.storage.lanes import Barrier
 from kremap.wire.batch import read_header
+from kremap.wire.primitives import INT64_MAX
 from kremap.wire.validation import Limits
 from tests.support.logs import LANES, REGISTRATION, SCOPE
 
@@ -52,8 +55,11 @@ class Replica:
         return [each for each in log.batches if read_header(each).next_offset > self.appender.position]
 
     def tail(self, batches):
-        for batch in batches:
-            self.appender.observe(len(batch), self.appender.ledger.apply(batch))
+        ledger, records = self.appender.ledger, memoryview(b"".join(batches))
+        while records:
+            folded = fold(ledger, records, 0, block := Block(ledger.checkpoint()), INT64_MAX)
+            self.appender.observe(folded, block, 0)
+            records = records[folded.size :]
 
     def use(self):
         pass
@@ -72,7 +78,8 @@ class Connection:
 
     def _drive(self):
         while True:
-            if not self.is_dead and (action := self.machine.next_action(self._world.now)) is not None:
+            begun = None if self.is_dead else self.machine.begin_round(self._world.now)
+            while begun and not self.is_dead and (action := self.machine.next_action(begun)) is not None:
                 yield from self._carry_out(action)
             yield
 

@@ -51,7 +51,7 @@ def failure_of(seed):
 
 def test_it_fails_without_the_read_back(plain_appender):
     plain_appender.PackedAppender.read_back = lambda self, batch, *_: [
-        Verdict(offset=getattr(self._awaited[write.unique], "offset", -1)) for write in batch.writes
+        Verdict(offset=write.offset) for write in batch.writes
     ]
     with pytest.raises(AssertionError, match="seed"):
         simulate(SEEDS)

@@ -42,9 +42,12 @@ class Log:
 
     def append(self, *records, stamp=ANONYMOUS):
         """Returns the offset."""
-        self.batches.append(memoryview(at_offset(b"".join(build_batch(records, stamp)), self.end)))
-        self.end += len(records)
-        return self.end - len(records)
+        return self.store(b"".join(build_batch(records, stamp)))
+
+    def store(self, batch):
+        offset, self.end = self.end, self.end + read_header(batch).record_count
+        self.batches.append(memoryview(at_offset(batch, offset)))
+        return offset
 
     def mark(self, producer_id, epoch, *, commit):
         self.append(

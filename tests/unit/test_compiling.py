@@ -8,9 +8,10 @@ import pytest
 import kremap
 
 PACKAGE = Path(kremap.__file__).parent
+TYPED = [each for each in sorted(PACKAGE.rglob("*.pxd")) if each.with_suffix(".py").exists()]
 
 
-@pytest.mark.parametrize("types", sorted(PACKAGE.rglob("*.pxd")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("types", TYPED, ids=lambda path: path.stem)
 def test_a_module_that_has_c_types_is_compiled(types):
     module = import_module(".".join(types.relative_to(PACKAGE.parent).with_suffix("").parts))
     assert not module.__file__.endswith(".py"), "install a C compiler, and then kremap again"

@@ -1,7 +1,7 @@
 cimport cython
 
 from kremap.fetch.session cimport Session, SessionCursor
-from kremap.log.events cimport Placed
+from kremap.log.portion cimport Portion
 from kremap.storage.cache cimport Cache
 from kremap.storage.cursors cimport FetchResult, Traffic
 
@@ -13,7 +13,7 @@ cdef class FetchPass:
     cdef Cache _cache
     cdef Session _session
 
-    @cython.locals(cursor=SessionCursor, batches=list, traffic=Traffic, placed=Placed, first_served=Py_ssize_t)
+    @cython.locals(cursor=SessionCursor, traffic=Traffic, portion=Portion, first_served=Py_ssize_t)
     cpdef account(self)
     cdef list _doubtful(self, dict lanes, dict faults)
     @cython.locals(cursor=SessionCursor)

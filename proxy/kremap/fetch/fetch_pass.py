@@ -70,12 +70,11 @@ class FetchPass:
         if starved is None and not self._client_chooses_order():
             starved = self.result.crowded_out
         self._session.starved = None if starved is None else (starved.log, starved.lane)
-        for cursor, traffic, batches in self.result.served:
+        for cursor, traffic, portion in self.result.served:
             self._session.put_last(cursor)
-            for placed in batches:
-                traffic.count(placed)
-                first_served += 0 if placed.served else len(placed.data)
-                placed.served = True
+            traffic.count(portion.records, portion.payload)
+            first_served += portion.unserved
+            portion.note_served()
         if lanes := len(self.result.served):
             metrics.cache_hits.value += self.result.cache_hits
             metrics.wanted_bytes.value += first_served

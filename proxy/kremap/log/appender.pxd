@@ -2,19 +2,27 @@ cimport cython
 
 from kremap.log.indexer cimport Indexer
 from kremap.log.judge cimport Plan, Verdict, Write, plan_writes
-from kremap.log.events cimport Placed
+from kremap.log.block cimport Block
+from kremap.log.events cimport Folded, Row
 from kremap.log.ledger cimport Ledger
-from kremap.wire.batch cimport NewRecord, build_batch
+from kremap.log.wrap cimport wrap
+from kremap.wire.batch cimport NewRecord
+
+cdef long long ENTRY_OVERHEAD, HEADER_BYTES, LOG_APPEND_TIME, _SPACING_PER_COUNTER
 
 
 @cython.final
 @cython.no_gc
 cdef class PhysicalBatch:
     cdef public object stamp
-    cdef public list writes, records
+    cdef public list writes
+    cdef public NewRecord lead
     cdef public bytes runs
 
     cpdef list encode(self)
+
+
+cpdef Py_ssize_t waypoint_spacing(Ledger ledger) except -1
 
 
 cdef class PackedAppender:
@@ -23,13 +31,15 @@ cdef class PackedAppender:
     cdef public Indexer indexer
     cdef public dict at_log_start
     cdef dict _awaited
+    cdef Row _row
     cdef object _last_waypoint
     cdef Py_ssize_t _bytes_since_waypoint
 
-    cpdef observe(self, Py_ssize_t size, list events)
+    @cython.locals(row=Row, indexer=Indexer, write=Write, index=Py_ssize_t)
+    cpdef observe(self, Folded folded, Block block, Py_ssize_t first)
     @cython.locals(ledger=Ledger)
     cpdef earliest(self, lane)
-    @cython.locals(head=Write, waypoint=NewRecord, room=Py_ssize_t, plan=Plan, write=Write, records=list)
+    @cython.locals(head=Write, waypoint=NewRecord, room=Py_ssize_t, plan=Plan)
     cpdef tuple plan(self, writes, stalls, Py_ssize_t max_bytes)
     cpdef bint needs_waypoint(self, Py_ssize_t spacing) except -1
 
@@ -40,5 +50,5 @@ cdef class PackedAppender:
     cpdef expect(self, PhysicalBatch batch)
     @cython.locals(write=Write)
     cpdef forget(self, PhysicalBatch batch)
-    @cython.locals(write=Write, placed=Placed, verdicts=list)
+    @cython.locals(write=Write, verdicts=list, position=cython.longlong)
     cpdef list read_back(self, PhysicalBatch batch, base_offset, bint is_stamped)

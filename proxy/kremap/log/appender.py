@@ -7,15 +7,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kremap.log import entry
+from kremap.log.block import Block
 from kremap.log.entry import ENTRY_OVERHEAD, Counters
-from kremap.log.events import Event, Passed, Placed
+from kremap.log.events import Folded, Passed, Row
 from kremap.log.indexer import Indexer
 from kremap.log.judge import Plan, Verdict, Write, deleted, plan_writes
 from kremap.log.ledger import Ledger
 from kremap.log.registration import Registration
 from kremap.log.stalls import Stalls
+from kremap.log.wrap import wrap
 from kremap.mapping import VirtualOffset, VirtualPartition
-from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, LOG_APPEND_TIME, NewRecord, Stamp, build_batch
+from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, LOG_APPEND_TIME, NewRecord, Stamp
 from kremap.wire.primitives import Buffer
 
 WAYPOINT_SPACING = 256 * 1024
@@ -38,12 +40,12 @@ def waypoint_of(registration: Registration, ledger: Ledger, timestamp: int) -> N
 @dataclass
 class PhysicalBatch:
     stamp: Stamp
-    writes: list[Write]  # those that its last records hold, in order; none for a lone waypoint
-    records: list[NewRecord]
+    writes: list[Write]  # those that it holds, in order
+    lead: NewRecord | None = None  # a waypoint or an index, which comes before them
     runs: bytes | None = None  # in a compacted pool, the whole of a batch with writes
 
     def encode(self) -> list[Buffer]:
-        return build_batch(self.records, self.stamp) if self.runs is None else [self.runs]
+        return wrap(self.stamp, self.lead, self.writes) if self.runs is None else [self.runs]
 
 
 class PackedAppender:
@@ -53,8 +55,8 @@ class PackedAppender:
         self.indexer: Indexer | None = None  # of that ledger, where the format level allows an index
         self.log_start = 0
         self.at_log_start: Counters = {}
-        # The entries in flight, by their unique numbers, and where each was seen to land.
-        self._awaited: dict[int, Placed | None] = {}
+        self._awaited: dict[int, Write] = {}  # those in flight, by their entries' unique numbers
+        self._row = Row()
         self._last_waypoint = -1  # the position that it told of
         self._bytes_since_waypoint = 0
 
@@ -66,17 +68,22 @@ class PackedAppender:
     def has_batches_in_flight(self) -> bool:
         return bool(self._awaited)
 
-    def observe(self, size: int, events: list[Event]) -> None:
-        """The ledger has folded a physical batch of this size."""
-        self._bytes_since_waypoint += size
-        if self.indexer is not None:
-            self.indexer.observe(size, events)
-        for event in events:
-            if isinstance(event, Placed):
-                if event.unique in self._awaited:
-                    self._awaited[event.unique] = event
-            elif isinstance(event, Passed):
-                self._last_waypoint, self._bytes_since_waypoint = event.checkpoint.position, size
+    def observe(self, folded: Folded, block: Block, first: int) -> None:
+        """The ledger has taken a step, which has placed a block's batches from the number `first` on."""
+        row, indexer = self._row, self.indexer
+        for index in range(first, block.count):
+            block.read_row(index, row)
+            write = self._awaited.get(row.unique) if self._awaited else None
+            if write is not None and write.lane == row.lane:
+                write.landed_at, write.offset, write.landed_time = row.position, row.offset, row.timestamp
+            if indexer is not None:
+                indexer.note(row)
+        if indexer is not None:
+            indexer.observe(folded)
+        self._bytes_since_waypoint += folded.size
+        for event in folded.events:
+            if isinstance(event, Passed):
+                self._last_waypoint, self._bytes_since_waypoint = event.checkpoint.position, folded.last_size
 
     def earliest(self, lane: VirtualPartition) -> VirtualOffset:
         start, ledger = self.at_log_start.get(lane, _ZERO), self.ledger
@@ -97,14 +104,13 @@ class PackedAppender:
         if self.indexer is not None and self.indexer.is_due() and not head.alone:
             index = self.indexer.entry(head.timestamp)
             if len(index.value or b"") + entry.LONE_ENTRY_OVERHEAD <= max_bytes:  # alone, for one small read
-                return plan, PhysicalBatch(ANONYMOUS, [], [index])
+                return plan, PhysicalBatch(ANONYMOUS, [], index)
         if waypoint is not None and plan.size > room >= HEADER_BYTES:
-            return plan, PhysicalBatch(plan.stamp, [], [waypoint])
-        records = [write.as_entry() for write in plan.merged]
-        if waypoint is not None and plan.size <= room:
-            waypoint.timestamp = records[0].timestamp
-            records.insert(0, waypoint)
-        return plan, PhysicalBatch(plan.stamp, plan.merged, records)
+            return plan, PhysicalBatch(plan.stamp, [], waypoint)
+        if waypoint is None or plan.size > room:
+            return plan, PhysicalBatch(plan.stamp, plan.merged)
+        waypoint.timestamp = plan.merged[0].timestamp
+        return plan, PhysicalBatch(plan.stamp, plan.merged, waypoint)
 
     def needs_waypoint(self, spacing: int) -> bool:
         return self._bytes_since_waypoint >= spacing or self._last_waypoint < self.log_start
@@ -118,12 +124,12 @@ class PackedAppender:
 
     def empty_batch(self, stamp: Stamp, head: Write) -> PhysicalBatch:
         """A batch that holds no data, and so is safe under any stamp."""
-        return PhysicalBatch(stamp, [], [self._waypoint(head)])
+        return PhysicalBatch(stamp, [], self._waypoint(head))
 
     def expect(self, batch: PhysicalBatch) -> None:
         """From now until `forget`, notes where the batch's entries land."""
         for write in batch.writes:
-            self._awaited[write.unique] = None
+            self._awaited[write.unique], write.landed_at = write, -1
 
     def forget(self, batch: PhysicalBatch) -> None:
         for write in batch.writes:
@@ -137,18 +143,17 @@ class PackedAppender:
         """
         if not batch.writes:
             return [] if self._has_moved_on(batch.stamp) else None
-        verdicts, position = [], base_offset + max(len(batch.records) - len(batch.writes), 0)
+        verdicts, position = [], base_offset + (batch.lead is not None)
         for write in batch.writes:
-            placed = self._awaited.get(write.unique)
-            if placed is None and self.ledger is not None and self.ledger.is_closed(write.lane):
+            if write.landed_at < 0 and self.ledger is not None and self.ledger.is_closed(write.lane):
                 verdicts.append(deleted())
-            elif placed is None or placed.position != position or placed.lane != write.lane:
+            elif not 0 <= write.landed_at == position:
                 return None
             else:
                 timestamp = (
-                    placed.timestamp if is_stamped or write.header.attributes & LOG_APPEND_TIME else -1
+                    write.landed_time if is_stamped or write.header.attributes & LOG_APPEND_TIME else -1
                 )
-                verdicts.append(Verdict(0, placed.offset, timestamp, None, self.earliest(write.lane)))
+                verdicts.append(Verdict(0, write.offset, timestamp, self.earliest(write.lane)))
             position += 1 if write.shift is None else 1 + write.header.record_count
         return verdicts
 

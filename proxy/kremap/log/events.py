@@ -34,6 +34,15 @@ class Placed:
     unused: int = 0  # of its offsets, those that have no record
 
 
+class Row:
+    """All of a placed batch but its bytes. A block fills one in again and again, and so makes no object."""
+
+    def __init__(self) -> None:
+        self.lane = VirtualPartition(0)
+        self.offset = self.timestamp = self.position = self.size = self.records = 0
+        self.unique = 0  # of its entry, if it has one
+
+
 class Passed(NamedTuple):
     """A waypoint went by."""
 
@@ -56,3 +65,13 @@ class Aborted(NamedTuple):
 
 
 Event = Placed | Passed | Reset | Aborted | Bounded
+
+
+@dataclass
+class Folded:
+    """What one step of a fold has done, beside placing batches in a block."""
+
+    size: int  # of the physical batches; 0 if there was no whole one
+    batches: int
+    last_size: int  # of the last of them
+    events: list[Event]

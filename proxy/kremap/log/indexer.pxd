@@ -1,6 +1,6 @@
 cimport cython
 
-from kremap.log.events cimport Placed
+from kremap.log.events cimport Folded, Row
 from kremap.log.ledger cimport Ledger
 
 cdef Py_ssize_t _FULL
@@ -14,10 +14,10 @@ cdef class Indexer:
     cdef Py_ssize_t _bytes, _batches, _rows
     cdef bint _is_sent
 
-    cpdef observe(self, Py_ssize_t size, list events)
+    cpdef observe(self, Folded folded)
+
+    cpdef note(self, Row row)
 
     cpdef bint is_due(self) except -1
 
     cdef _begin(self)
-
-    cdef _note(self, Placed placed)

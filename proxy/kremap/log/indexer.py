@@ -2,7 +2,7 @@
 
 from array import array
 
-from kremap.log.events import Event, Placed
+from kremap.log.events import Folded, Row
 from kremap.log.index import QUIET_ROWS, STRETCH_BYTES, STRETCH_ROWS, Table, index_entry
 from kremap.log.ledger import Ledger
 from kremap.wire.batch import NewRecord
@@ -18,18 +18,28 @@ class Indexer:
         self._bytes = self._batches = self._rows = 0
         self._begin()
 
-    def observe(self, size: int, events: list[Event]) -> None:
-        """The ledger has folded a physical batch of this size."""
+    def observe(self, folded: Folded) -> None:
+        """The ledger has taken a step, and `note` has had its rows."""
         ledger = self._ledger
-        if ledger.reset_at >= self._start or (ledger.contents and ledger.contents[-1].at >= self._start):
+        self._bytes, self._batches = self._bytes + folded.size, self._batches + folded.batches
+        has_ended = ledger.reset_at >= self._start or (
+            ledger.contents and ledger.contents[-1].at >= self._start
+        )
+        is_overdue = (
+            self._bytes > 4 * STRETCH_BYTES or self._rows > 4 * STRETCH_ROWS
+        )  # nobody writes an index
+        if has_ended or is_overdue:
             self._begin()
-            return
-        self._bytes, self._batches = self._bytes + size, self._batches + 1
-        for event in events:
-            if isinstance(event, Placed):
-                self._note(event)
-        if self._bytes > 4 * STRETCH_BYTES or self._rows > 4 * STRETCH_ROWS:  # nobody writes an index
-            self._begin()
+
+    def note(self, row: Row) -> None:
+        rows = self._table.get(row.lane)
+        if rows is None:
+            rows = self._table[row.lane] = array("q", [0])
+        rows[0] += row.size
+        if len(rows) < _FULL and (len(rows) == 1 or rows[-2] != row.position):  # a skip shares its entry
+            rows.append(row.position)
+            rows.append(row.offset)
+            self._rows += 1
 
     def is_due(self) -> bool:
         return not self._is_sent and (self._bytes >= STRETCH_BYTES or self._rows >= STRETCH_ROWS)
@@ -45,12 +55,3 @@ class Indexer:
         self._table: Table = {}
         self._bytes = self._batches = self._rows = 0
         self._is_sent = False
-
-    def _note(self, placed: Placed) -> None:
-        rows = self._table.get(placed.lane)
-        if rows is None:
-            rows = self._table[placed.lane] = array("q", [0])
-        rows[0] += len(placed.data)
-        if len(rows) < _FULL and (len(rows) == 1 or rows[-2] != placed.position):  # a skip shares its entry
-            rows.extend((placed.position, placed.offset))
-            self._rows += 1

@@ -3,27 +3,31 @@ cimport cython
 cimport kremap.log.entry as entry
 from kremap.log.ledger cimport Ledger
 from kremap.log.producers cimport Landed, Producer, sequence_after
-from kremap.wire.batch cimport Header, NewRecord
+from kremap.wire.batch cimport Header
+from kremap.wire.produce cimport Outcome
 
-cdef long long ENTRY_OVERHEAD, HEADER_BYTES, TRANSACTIONAL
+cdef long long ENTRY_OVERHEAD, REMEMBERED_BATCHES, HEADER_BYTES, TRANSACTIONAL
 
 
 @cython.final
 @cython.no_gc
+@cython.freelist(64)
 cdef class Verdict:
-    cdef public object error, offset, timestamp, message, log_start
+    cdef public long long error, offset, timestamp, log_start
+    cdef public object message
 
 
 @cython.final
 @cython.no_gc
+@cython.freelist(512)
 cdef class Write:
-    cdef public object topic, lane, partition, batch, timestamp
+    cdef public object topic, lane, partition, batch
+    cdef public long long timestamp, landed_at, offset, landed_time
+    cdef readonly Outcome outcome
     cdef readonly Py_ssize_t size
     cdef public Header header
     cdef public bint starts_at_zero, after_barrier, alone
     cdef public object unique, now_ms, shift, migrated_to
-
-    cpdef NewRecord as_entry(self)
 
 
 @cython.final

@@ -18,10 +18,9 @@ from kremap.log.ledger import Ledger
 from kremap.log.producers import REMEMBERED_BATCHES, Producer, sequence_after
 from kremap.log.stalls import Stalls
 from kremap.mapping import VirtualPartition
-from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, TRANSACTIONAL, Header, NewRecord, Stamp
+from kremap.wire.batch import ANONYMOUS, HEADER_BYTES, TRANSACTIONAL, Header, Stamp
 from kremap.wire.errors import ErrorCode
-
-_DATA = entry.Kind.DATA
+from kremap.wire.produce import Outcome
 
 
 @dataclass
@@ -31,19 +30,26 @@ class Verdict:
     error: int = 0
     offset: int = -1
     timestamp: int = -1
-    message: str | None = None
     log_start: int = -1
+    message: str | None = None
 
 
 class Write:
     """A client's batch, valid, on its way into the log."""
 
     def __init__(
-        self, topic: str, lane: VirtualPartition, batch: memoryview, header: Header, now_ms: int
+        self,
+        topic: str,
+        lane: VirtualPartition,
+        batch: memoryview,
+        header: Header,
+        outcome: Outcome,
+        now_ms: int,
     ) -> None:
         self.topic = topic
         self.lane = lane
-        self.partition: int = lane  # as the client knows it, which differs in a pool
+        self.partition = outcome.partition  # as the client knows it, which differs in a pool
+        self.outcome = outcome  # filled in once it is settled
         self.batch = batch
         self.size = ENTRY_OVERHEAD + len(batch)  # as an entry, at most
         self.header = header
@@ -55,10 +61,8 @@ class Write:
         self.now_ms = now_ms
         self.shift: int | None = None  # of its lane, in a compacted pool
         self.migrated_to = 0  # there, the offsets below this were copied, perhaps after a cleaning
-
-    def as_entry(self) -> NewRecord:
-        key = entry.encode_key(_DATA, self.lane, self.unique)
-        return NewRecord(self.timestamp, key, self.batch)
+        # Where the ledger has seen it while it was in flight: the physical offset, its own, and its time.
+        self.landed_at = self.offset = self.landed_time = -1
 
 
 class Plan:

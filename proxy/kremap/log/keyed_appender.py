@@ -47,4 +47,4 @@ class KeyedAppender(PackedAppender):
             batch.add_receipt(lane, shift + 1, header, slots.get(lane, 0), write.unique)
             batch.add_records(lane, shift, records, header, range(header.record_count), INT64_MAX)
             taken.append(write)
-        return PhysicalBatch(plan.stamp, taken, [], batch.encode(plan.stamp))
+        return PhysicalBatch(plan.stamp, taken, None, batch.encode(plan.stamp))

@@ -5,7 +5,8 @@ cimport kremap.wire.batch as batches
 from kremap.log.entry cimport Key
 from kremap.log.events cimport Placed
 from kremap.log.producers cimport Producer, sequence_after
-from kremap.log.runs cimport Receipt, split_runs
+from kremap.log.run_items cimport Receipt
+from kremap.log.runs cimport split_runs
 from kremap.wire.batch cimport Header
 
 cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
@@ -36,11 +37,11 @@ cdef class Ledger:
     cdef _apply_runs(self, batch, Header header, until, list events)
 
     cdef _take_receipt(self, Receipt receipt, Header outer, Producer producer)
-    cdef _open_transaction(self, Header header)
+    cdef open_transaction(self, Header header)
 
-    cdef _touch(self, producer_id, lane, offset)
+    cdef touch(self, producer_id, lane, offset)
     @cython.locals(producer=Producer)
-    cdef Producer _advance_producer(self, Header header)
+    cdef Producer advance_producer(self, Header header)
     @cython.locals(inner=Header, may_borrow=bint, is_here=bint, view=dict)
     cdef _apply_data(self, Key key, value, Header outer, position, Producer producer, list events)
     cdef Placed _place(self, lane, offset, data, Header header, position, transaction, unique=*)

@@ -14,7 +14,8 @@ from kremap.log.entry import Checkpoint, Counters, Key, Kind, UnknownFormat
 from kremap.log.events import Aborted, Event, Halt, Passed, Placed, Reset
 from kremap.log.index import Indexed, stretch_of
 from kremap.log.producers import Producer, sequence_after
-from kremap.log.runs import Mark, Other, Receipt, split_runs
+from kremap.log.run_items import Mark, Other, Receipt
+from kremap.log.runs import split_runs
 from kremap.log.scope import Scope
 from kremap.log.sweeps import swept_to
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
@@ -161,14 +162,14 @@ class Ledger:
             self._apply_marker(batch, header, events)
             transaction = NO_PRODUCER
         else:
-            transaction = self._open_transaction(header)
-            if producer := self._advance_producer(header):
+            transaction = self.open_transaction(header)
+            if producer := self.advance_producer(header):
                 producer.remember(lane, header, header.base_offset)
         data = batches.at_offset(batch, header.base_offset)
         offset, end = self.counters.get(lane, _ZERO), VirtualOffset(until)
         events.append(Placed(lane, offset, end, header.max_timestamp, data, header.base_offset, transaction))
         if transaction != NO_PRODUCER:
-            self._touch(transaction, lane, offset)
+            self.touch(transaction, lane, offset)
         self.counters[lane] = end
 
     def _apply_marker(self, batch: memoryview, header: Header, events: list[Event]) -> None:
@@ -202,8 +203,8 @@ class Ledger:
             keys = [_key_of(record[2]) for record in records]
         except (UnknownFormat, ValueError) as error:
             raise self._unreadable(error) from None
-        transaction = self._open_transaction(header)
-        producer = self._advance_producer(header)
+        transaction = self.open_transaction(header)
+        producer = self.advance_producer(header)
         if len([key for key in keys if key is _NO_ENTRY]) == header.record_count:  # written past the proxy
             self._apply_foreign(batch, self.position, transaction, events)
             return
@@ -216,7 +217,7 @@ class Ledger:
             elif key.kind == _DATA:
                 self._apply_data(key, record[3], header, position, producer, events)
             elif key.kind == Kind.RESET or not self.is_replay:
-                self._apply_other(key, record[3], position, events)
+                self.apply_other(key, record[3], position, events)
 
     def _apply_runs(self, batch: memoryview, header: Header, until: int, events: list[Event]) -> None:
         try:
@@ -224,13 +225,13 @@ class Ledger:
             keys = {each.position: _key_of(each.key) for each in items if isinstance(each, Other)}
         except (UnknownFormat, ValueError) as error:
             raise self._unreadable(error) from None
-        transaction = self._open_transaction(header) if header.record_count else NO_PRODUCER
-        producer, view = self._advance_producer(header), self.scope.view
+        transaction = self.open_transaction(header) if header.record_count else NO_PRODUCER
+        producer, view = self.advance_producer(header), self.scope.view
         for item in items:
             if isinstance(item, Other):
                 key = keys[item.position]
                 if key is not None and key is not _NO_ENTRY and not self.is_replay:
-                    self._apply_other(key, item.value, item.position, events)
+                    self.apply_other(key, item.value, item.position, events)
             elif item.lane not in self.scope.lanes or (view is not None and item.lane not in view):
                 continue
             elif self.is_closed(item.lane):
@@ -247,7 +248,7 @@ class Ledger:
                 item.lane = lane
                 events.append(item)
                 if transaction != NO_PRODUCER:
-                    self._touch(transaction, lane, before)
+                    self.touch(transaction, lane, before)
 
     def _take_mark(self, lane: VirtualPartition, before: int, events: list[Event]) -> None:
         """A reader within the offsets that it passes over has missed nothing, once retention reaches them."""
@@ -277,7 +278,7 @@ class Ledger:
             data = batches.at_offset(batch, start)
             events.append(self._place(lane, start, data, header, position, transaction))
 
-    def _open_transaction(self, header: Header) -> int:
+    def open_transaction(self, header: Header) -> int:
         if not header.attributes & TRANSACTIONAL:
             return NO_PRODUCER
         if header.producer_id not in self.transactions:
@@ -285,11 +286,11 @@ class Ledger:
             self.transactions[header.producer_id], self.touched[header.producer_id] = began, {}
         return header.producer_id
 
-    def _touch(self, producer_id: int, lane: VirtualPartition, offset: VirtualOffset) -> None:
+    def touch(self, producer_id: int, lane: VirtualPartition, offset: VirtualOffset) -> None:
         self.touched[producer_id].setdefault(lane, offset)
         self.unstable.setdefault(lane, offset)
 
-    def _advance_producer(self, header: Header) -> Producer | None:
+    def advance_producer(self, header: Header) -> Producer | None:
         if header.producer_id < 0 or self.is_replay:
             return None
         producer = self.producers.get(header.producer_id)
@@ -349,7 +350,7 @@ class Ledger:
         elif producer := self.producers.get(batch.producer_id):  # of a transaction, and none spans a switch
             producer.lanes.pop(lane, None)
 
-    def _apply_other(self, key: Key, value: memoryview | None, position: int, events: list[Event]) -> None:
+    def apply_other(self, key: Key, value: memoryview | None, position: int, events: list[Event]) -> None:
         if key.kind == Kind.INDEX:
             stretch, listed_to = stretch_of(self.scope, value, position), self.reset_at + 1
             if stretch and stretch.start >= (self.contents[-1].position if self.contents else listed_to):
@@ -409,7 +410,7 @@ class Ledger:
     ) -> Placed:
         end = self.counters[lane] = VirtualOffset(offset + (header.last_offset_delta + 1))
         if transaction != NO_PRODUCER:
-            self._touch(transaction, lane, offset)
+            self.touch(transaction, lane, offset)
         return Placed(lane, offset, end, header.max_timestamp, data, position, transaction, unique)
 
 

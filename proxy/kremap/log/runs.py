@@ -1,7 +1,7 @@
-"""Reads a physical batch of a compacted pool, and makes a batch for clients of each run in it."""
+"""Reads a physical batch of a compacted pool, and makes a batch for clients of each run in it.
 
-from dataclasses import dataclass
-from typing import NamedTuple
+This is the plain twin of `runs.pyx`.
+"""
 
 from kremap.log.events import Placed
 from kremap.log.run_format import (
@@ -16,6 +16,7 @@ from kremap.log.run_format import (
     RECORD,
     START,
 )
+from kremap.log.run_items import Item, Mark, Other, Receipt
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.wire import batch as batches
 from kremap.wire.batch import CODEC_BITS, LOG_APPEND_TIME, NO_PRODUCER, TRANSACTIONAL, Header
@@ -27,35 +28,6 @@ _KIND_AT = len(START)
 _RECEIPT_KEY_BYTES, _FIELDS_BYTES = PREFIX_BYTES + RECEIPT_KEY.size, RECEIPT_FIELDS.size
 _LARGEST_DELTA = 2**31 - 1
 _ANY_SIZE = 2**31
-
-
-@dataclass
-class Receipt:
-    """It tells of a client's batch for as long as its producer may send that again."""
-
-    lane: VirtualPartition
-    offset: VirtualOffset
-    position: int
-    slot: int
-    unique: int
-    batch: Header
-
-
-class Mark(NamedTuple):
-    """A lane ends here at least. The cleaner keeps each lane's last mark."""
-
-    lane: VirtualPartition
-    end: VirtualOffset
-    position: int
-
-
-class Other(NamedTuple):
-    key: memoryview
-    value: memoryview | None
-    position: int
-
-
-Item = Placed | Receipt | Mark | Other
 
 
 def split_runs(batch: memoryview, header: Header, start: int, until: int) -> list[Item]:

@@ -1,11 +1,14 @@
 """The write path of one client connection, as a state machine: events in, actions out, no I/O and no clock.
 
-It works in rounds. A round plans one physical batch per queue, sends them as one Produce, and ends when every
-queue is ready again. Only what the ledger shows is acknowledged: the broker also acknowledges a batch that it
-dropped because another replica wrote other data under the same sequence number. Such a *lost swap* is planned
-again.
+It works in rounds, several at a time. A round takes the queues that are in no other, plans one physical
+batch for each, and sends those as one Produce. A queue leaves it once that batch is settled. So the swap has
+what it needs: one batch in flight for each producer and physical partition.
 
-The driver calls `next_action`, carries that out, reports the result, and repeats.
+Only what the ledger shows is acknowledged: the broker also acknowledges a batch that it dropped because
+another replica wrote other data under the same sequence number. Such a *lost swap* is planned again.
+
+For each round that `begin_round` gives, the driver calls `next_action`, carries that out, reports the result,
+and repeats.
 """
 
 from collections import deque
@@ -25,7 +28,7 @@ from kremap.produce.actions import (
     Send,
 )
 from kremap.produce.queue import Queue, State
-from kremap.produce.submission import Submission
+from kremap.produce.submission import Submission, Topic
 from kremap.storage.lanes import Barrier, Fault, LaneLog
 from kremap.wire.batch import TRANSACTIONAL, Stamp
 from kremap.wire.errors import ErrorCode
@@ -50,29 +53,73 @@ _CONTENT_ERRORS = (
 )
 
 
+class Round:
+    def __init__(self) -> None:
+        self.agenda: deque[Queue] = deque()  # its queues
+        self.send: Send | None = None  # until the driver has taken it
+        self.deadline = 0.0  # of that
+
+
 class ProduceMachine:
     def __init__(self, stalls: Stalls) -> None:
         self.finished: list[Submission] = []  # all their outcomes are filled in; the driver takes them out
         self.lost_swaps = 0  # likewise
         self._stalls = stalls
         self._queues: dict[LaneLog, Queue] = {}
-        self._agenda: deque[Queue] = deque()  # holds every queue that is not ready
+        self._free: dict[Queue, None] = {}  # those in no round, which are ready; the longest waiting first
         self._passed: dict[LaneLog, int] = {}  # each log's generation at its last barrier
-        self._deadline = 0.0  # of the last Produce
+        self._topics: dict[str, Topic] = {}  # of the writes since the queues were last empty
+        self._has_moved = False  # one of those, so a partition's batches may be in two queues
 
     def submit(self, submission: Submission) -> None:
+        if not self._queues:
+            self._topics = {}
+        last = None
         for topic, log, write in submission.writes:
+            if topic is not last:
+                self._has_moved |= self._topics.get(write.topic, topic) is not topic
+                last = self._topics[write.topic] = topic
             if (queue := self._queues.get(log)) is None:
                 queue = self._queues[log] = Queue(topic, log)
+                self._free[queue] = None
             if queue.topic is not topic:
-                queue.topic = queue.topics[topic.name] = topic
+                queue.topic = queue.topics[write.topic] = topic
             queue.writes[write] = submission
 
-    def next_action(self, moment: float) -> Action | None:
-        """None once nothing is waiting."""
-        while self._queues:
-            if (action := self._continue_round() or self._begin_round(moment)) is not None:
-                return action
+    def can_begin(self) -> bool:
+        """After a move, the old home's batches are settled first, so that none is overtaken."""
+        return bool(self._free) and (not self._has_moved or len(self._free) == len(self._queues))
+
+    def begin_round(self, moment: float) -> Round | None:
+        if not self.can_begin():
+            return None
+        for queue in list(self._free) if self._has_moved else ():
+            self._tidy(queue, moment)
+        self._has_moved, begun = False, Round()
+        while self._free and not begun.agenda:
+            self._fill(begun, moment)
+        return begun if begun.agenda else None
+
+    def next_action(self, within: Round) -> Action | None:
+        """None once the round has ended."""
+        agenda, send, within.send = within.agenda, within.send, None
+        if send is not None:
+            return send
+        while agenda:
+            queue = agenda[0]
+            if queue.state == "reading_back":
+                assert queue.outcome is not None
+                if queue.log.appender.position <= queue.outcome.base_offset:
+                    return AwaitPosition(queue, queue.outcome.base_offset + 1, within.deadline)
+                queue.enter(state := self._read_back(queue, queue.outcome))
+                if state != "ready":  # the other read-backs come first
+                    agenda.rotate(-1)
+            elif queue.state != "ready":
+                return _action_for(queue, agenda)
+            elif agenda.popleft().writes:
+                self._free[queue] = None
+            else:
+                del self._queues[queue.log]
         return None
 
     def abandon_resendable(self) -> None:
@@ -86,7 +133,7 @@ class ProduceMachine:
         """Drops all that waits, with no outcome."""
         for queue in self._queues.values():
             self._take_batch(queue)
-        self._queues, self._agenda = {}, deque()
+        self._queues, self._free = {}, {}
 
     # The results of actions.
 
@@ -151,11 +198,11 @@ class ProduceMachine:
 
     # A round.
 
-    def _begin_round(self, moment: float) -> Action | None:
+    def _fill(self, begun: Round, moment: float) -> None:
         sending: list[Queue] = []
         others: list[Queue] = []
         transaction, deadline, room = None, float("inf"), _ROUND_WRITES
-        for queue in list(self._queues.values()):
+        for queue in list(self._free):
             if room <= 0:
                 break
             batch = self._plan(queue, moment) if self._tidy(queue, moment) else None
@@ -170,10 +217,10 @@ class ProduceMachine:
                     queue.enter("in_flight")
                     sending.append(queue)
                     room -= len(batch.writes)
-        self._agenda.extend(sending)
-        self._agenda.extend(others)
-        self._deadline = deadline
-        return Send(sending, transaction, deadline) if sending else None
+        for queue in sending + others:
+            del self._free[queue]
+            begun.agenda.append(queue)
+        begun.send, begun.deadline = Send(sending, transaction, deadline) if sending else None, deadline
 
     def _tidy(self, queue: Queue, moment: float) -> bool:
         """Fails what can't be sent any more. False if that leaves nothing, and the queue is dropped."""
@@ -183,7 +230,7 @@ class ProduceMachine:
         if expired := [write for write, owner in queue.writes.items() if owner.deadline <= moment]:
             self._fail(queue, expired, _TIMED_OUT)
         if not queue.writes:
-            del self._queues[queue.log]
+            del self._queues[queue.log], self._free[queue]
         return bool(queue.writes)
 
     def _plan(self, queue: Queue, moment: float) -> PhysicalBatch | None:
@@ -222,36 +269,6 @@ class ProduceMachine:
             )
             self._settle(queue, write, _TOO_EARLY if may_be_early else verdict)
 
-    def _continue_round(self) -> Action | None:
-        while self._agenda:
-            queue = self._agenda[0]
-            if queue.state == "reading_back":
-                assert queue.outcome is not None
-                if queue.log.appender.position <= queue.outcome.base_offset:
-                    return AwaitPosition(queue, queue.outcome.base_offset + 1, self._deadline)
-                queue.enter(state := self._read_back(queue, queue.outcome))
-                if state != "ready":  # the other read-backs come first
-                    self._agenda.rotate(-1)
-            elif queue.state == "ready":
-                self._agenda.popleft()
-            else:
-                return self._action_for(queue)
-        return None
-
-    def _action_for(self, queue: Queue) -> Action:
-        if queue.state == "needs_barrier":
-            behind = [each for each in self._agenda if each.state == "needs_barrier"]
-            return RunBarriers(behind, [write for each in behind for write in each.writes])
-        if queue.state == "needs_permission":
-            return CheckPermission(queue)
-        if queue.state == "needs_resync":
-            assert queue.lost_with is not None
-            return DescribeProducer(queue, queue.lost_with.producer_id)
-        if queue.state == "backing_off":
-            return BackOff(queue)
-        assert queue.state == "needs_settings", queue.state
-        return ReadSettings(queue)
-
     def _read_back(self, queue: Queue, outcome: Outcome) -> State:
         batch = queue.batch
         assert batch is not None
@@ -276,7 +293,7 @@ class ProduceMachine:
         if (
             error in _CONTENT_ERRORS
             and not writes[0].alone
-            and (len(batch.records) > 1 or len(batch.writes) != 1)
+            and (batch.lead is not None or len(batch.writes) != 1)
         ):
             for write in writes:  # only the batch that is to blame gets the error
                 write.alone = True
@@ -314,9 +331,25 @@ class ProduceMachine:
         submission = queue.writes.pop(write)
         if verdict.error or self._stalls.lanes:
             self._stalls.note(write.topic, write.partition, write.header, verdict.error)
-        outcome = submission.unsettled.pop(write)
+        outcome = write.outcome
+        submission.unsettled -= 1
         outcome.error, outcome.message, outcome.log_start = verdict.error, verdict.message, verdict.log_start
         outcome.base_offset, outcome.append_time = verdict.offset, verdict.timestamp
         if not submission.unsettled:
             self.finished.append(submission)
         return outcome
+
+
+def _action_for(queue: Queue, agenda: deque[Queue]) -> Action:
+    if queue.state == "needs_barrier":
+        behind = [each for each in agenda if each.state == "needs_barrier"]
+        return RunBarriers(behind, [write for each in behind for write in each.writes])
+    if queue.state == "needs_permission":
+        return CheckPermission(queue)
+    if queue.state == "needs_resync":
+        assert queue.lost_with is not None
+        return DescribeProducer(queue, queue.lost_with.producer_id)
+    if queue.state == "backing_off":
+        return BackOff(queue)
+    assert queue.state == "needs_settings", queue.state
+    return ReadSettings(queue)

@@ -2,6 +2,7 @@ cimport cython
 
 from kremap.log.judge cimport Write
 from kremap.wire.batch cimport Header
+from kremap.wire.intake cimport pass_usual
 from kremap.wire.produce cimport Outcome
 from kremap.wire.validation cimport Limits, validate
 
@@ -14,13 +15,13 @@ cdef class Submission:
     cdef readonly int version
     cdef readonly object transaction
     cdef readonly list writes
-    cdef readonly dict unsettled
+    cdef public Py_ssize_t unsettled
     cdef public object throttle_ms
     cdef readonly object unchecked
     cdef object _now_ms
     cdef long long _allowance
 
-    @cython.locals(outcome=Outcome, limits=Limits)
+    @cython.locals(outcome=Outcome, limits=Limits, last=dict, headers=list, header=Header, number=Py_ssize_t)
     cpdef list admit(self, topic, rows)
     @cython.locals(header=Header)
     cdef bint _check(self, topic, Limits limits, Outcome outcome, data) except -1

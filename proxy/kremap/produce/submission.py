@@ -12,13 +12,14 @@ from kremap.mapping import VirtualPartition
 from kremap.storage.lanes import LaneLog
 from kremap.wire.batch import TRANSACTIONAL, Header
 from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.intake import pass_usual
 from kremap.wire.primitives import Buffer
 from kremap.wire.produce import FIRST_WITH_IMPLICIT_TRANSACTIONS, Outcome
 from kremap.wire.validation import Limits, TakesLong, validate
 
 # Work is counted in bytes that are checked or inflated. A slice takes a few milliseconds.
 _SLICE_BYTES = 4 * 2**20
-_BYTES_PER_BATCH = 2048
+_BYTES_PER_BATCH = 1024
 
 
 class Topic(Protocol):
@@ -52,7 +53,7 @@ class Submission:
         # The request's version selects the transaction protocol.
         self.transaction = None if transactional_id is None else (transactional_id, version)
         self.writes: list[tuple[Topic, LaneLog, Write]] = []
-        self.unsettled: dict[Write, Outcome] = {}
+        self.unsettled = 0  # of the writes
         self.throttle_ms = 0
         self.unchecked: deque[Unchecked] = deque()  # it must not be submitted while there are any
         self._now_ms = now_ms
@@ -65,11 +66,17 @@ class Submission:
         """
         limits, outcomes = topic.limits(self.version), []
         limits.is_quick = True
-        # Of two batches for one partition, a broker takes the last.
-        for index, records in dict(rows).items():
-            outcome, data = Outcome(index), records[0] if records else b""
+        last = {index: records[0] if records else b"" for index, records in rows}  # of two, as a broker takes
+        headers = pass_usual(list(last.values()), limits, self._allowance - _BYTES_PER_BATCH * len(last))
+        for number, (index, data) in enumerate(last.items()):
+            outcome, header = Outcome(index), headers[number]
             outcomes.append(outcome)
-            if self._allowance <= 0 or not self._check(topic, limits, outcome, data):
+            if header is not None and (log := topic.homes.get(index) or topic.log_of(index)) is not None:
+                self._allowance -= _BYTES_PER_BATCH + len(data)
+                self._accept(
+                    topic, log, outcome, data if isinstance(data, memoryview) else memoryview(data), header
+                )
+            elif self._allowance <= 0 or not self._check(topic, limits, outcome, data):
                 self.unchecked.append((topic, limits, outcome, data))
         return outcomes
 
@@ -119,14 +126,12 @@ class Submission:
     def _accept(
         self, topic: Topic, log: LaneLog, outcome: Outcome, batch: memoryview, header: Header
     ) -> None:
-        write = Write(
-            topic.name, VirtualPartition(topic.lanes[outcome.partition]), batch, header, self._now_ms
-        )
-        write.partition = outcome.partition
+        lane = VirtualPartition(topic.lanes[outcome.partition])
+        write = Write(topic.name, lane, batch, header, outcome, self._now_ms)
         if topic.origins:
             origin = topic.origins[outcome.partition]
             write.shift, write.migrated_to = origin.shift, origin.base
         if self.version >= FIRST_WITH_IMPLICIT_TRANSACTIONS and header.attributes & TRANSACTIONAL:
             write.starts_at_zero = True
         self.writes.append((topic, log, write))
-        self.unsettled[write] = outcome
+        self.unsettled += 1

@@ -11,6 +11,11 @@ cdef class Writer:
     cdef ProduceMachine _machine
     cdef Cache _cache
     cdef dict _waiting
-    cdef object _cluster, _upstream, _second, _rights, _task
+    cdef object _cluster, _upstream, _second, _dialling, _rights
+    cdef set _tasks
+    cdef bint _is_starting
 
     cpdef submit(self, Submission submission)
+    cdef _add_driver(self)
+    @cython.locals(machine=ProduceMachine)
+    cdef _report(self)

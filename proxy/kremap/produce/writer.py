@@ -35,6 +35,9 @@ from kremap.wire.produce import FIRST_WITH_TOPIC_IDS, Outcome, ProduceRequest
 
 _BACK_OFF_SECONDS = 0.05
 _BACK_OFFS = 20
+_ROUNDS_AT_ONCE = int(
+    __import__("os").environ.get("ROUNDS", 5)
+)  # as many as a producer has requests in flight
 _LAST_EPOCH = 2**15 - 2
 _BYTES_PER_BATCH = 1500  # roughly what Python needs for one that waits, beside its frame
 
@@ -47,32 +50,34 @@ class Writer:
         self._cluster = cluster
         self._upstream = upstream
         self._second: Connection | None = None
+        self._dialling = asyncio.Lock()
         self._rights = rights
         self._cache = cache
         self._waiting: dict[Submission, asyncio.Future[None]] = {}
-        self._task: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()  # each drives one round after another
+        self._is_starting = False  # one of them has yet to run, and will take all that waits by then
 
     def submit(self, submission: Submission) -> asyncio.Future[None]:
         """The future is done once all the submission's outcomes are filled in."""
         self._cache.buffers.hold(len(submission.writes) * _BYTES_PER_BATCH)
         done = self._waiting[submission] = asyncio.Future()
         self._machine.submit(submission)
-        if self._task is None or self._task.done():
-            self._task = spawn(self._run())
+        self._add_driver()
         return done
 
     def abandon_resendable(self) -> None:
         self._machine.abandon_resendable()
 
     def close(self) -> None:
-        if self._task:
-            self._task.cancel()
         if self._second:
             self._second.close()
         for done in self._stop():
             done.cancel()
 
     def _stop(self) -> list[asyncio.Future[None]]:
+        while self._tasks:
+            self._tasks.pop().cancel()
+        self._is_starting = False
         self._machine.stop()
         self._machine.finished.clear()
         return [done for done in map(self._release, list(self._waiting)) if not done.done()]
@@ -81,26 +86,35 @@ class Writer:
         self._cache.buffers.hold(-len(submission.writes) * _BYTES_PER_BATCH)
         return self._waiting.pop(submission)
 
-    async def _run(self) -> None:
-        machine = self._machine
+    def _add_driver(self) -> None:
+        if not self._is_starting and len(self._tasks) < _ROUNDS_AT_ONCE and self._machine.can_begin():
+            self._is_starting = True
+            self._tasks.add(spawn(self._drive()))
+
+    async def _drive(self) -> None:
+        machine, self._is_starting = self._machine, False
         try:
-            while True:
-                action = machine.next_action(now())
-                for submission in machine.finished:
-                    if not (done := self._release(submission)).done():
-                        done.set_result(None)
-                machine.finished.clear()
-                metrics.lost_swaps.value += machine.lost_swaps
-                machine.lost_swaps = 0
-                if action is None:
-                    return
-                await self._carry_out(action)
-        except (
-            Exception
-        ) as error:  # the connection is closed, so the client knows that the outcome is in doubt
+            while (begun := machine.begin_round(now())) is not None:
+                while (action := machine.next_action(begun)) is not None:
+                    self._report()
+                    self._add_driver()
+                    await self._carry_out(action)
+            self._report()
+        except Exception as error:  # the connection is closed, so the client knows that all is in doubt
             for done in self._stop():
                 done.set_exception(error)
                 done.exception()
+        finally:
+            self._tasks.discard(asyncio.current_task())
+
+    def _report(self) -> None:
+        machine = self._machine
+        for submission in machine.finished:
+            if not (done := self._release(submission)).done():
+                done.set_result(None)
+        machine.finished.clear()
+        metrics.lost_swaps.value += machine.lost_swaps
+        machine.lost_swaps = 0
 
     async def _carry_out(self, action: Action) -> None:
         if isinstance(action, Send):
@@ -165,8 +179,9 @@ class Writer:
         if own:
             await self._send_via(self._upstream, action._replace(queues=own))
         if pooled:
-            if self._second is None or not self._second.is_open:
-                self._second = await self._cluster.dial_again(self._upstream)
+            async with self._dialling:
+                if self._second is None or not self._second.is_open:
+                    self._second = await self._cluster.dial_again(self._upstream)
             self._second.client_id = client_ids.on_behalf_of(self._upstream.client_id)
             await self._send_via(self._second, action._replace(queues=pooled))
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from kremap.log.block import Block
 from kremap.log.events import UNHEARD, Aborted
 from kremap.log.ledger import Ledger
-from kremap.storage.scan import Scanner
+from kremap.storage.scan import Scanner, Stretch
 from kremap.wire.errors import ErrorCode, KafkaError
 
 
@@ -27,15 +27,17 @@ class Reading:
         self._scanner = scanner
         self._listed: list[tuple[int, int]] = []
 
-    async def read(self, position: int, size: int, *, committed: bool) -> tuple[list[memoryview], bool]:
+    async def read(self, position: int, size: int, *, committed: bool) -> tuple[Stretch, bool]:
         """The batches, and whether it stays unknown which were aborted, as never if `committed`."""
-        batches, self._listed = await self._scanner.read(position, size, committed=True)
-        is_provisional = not batches and position < self._heard_from  # a new leader lags the ledger
-        if not batches and not (committed and is_provisional):
-            self.is_unsettled, (batches, _) = True, await self._scanner.read(position, size)
-        if not batches:
+        stretch = await self._scanner.read_stretch(position, size, committed=True)
+        self._listed = stretch.aborted
+        is_provisional = not stretch.records and position < self._heard_from  # a new leader lags the ledger
+        if not stretch.records and not (committed and is_provisional):
+            self.is_unsettled = True
+            stretch = await self._scanner.read_stretch(position, size)
+        if not stretch.records:
             raise KafkaError(ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet")
-        return batches, is_provisional
+        return stretch, is_provisional
 
     def aborts(self, markers: list[Aborted], end: int) -> list[Aborted]:
         """The broker says where aborted transactions begin. Each ends at its producer's next abort marker."""

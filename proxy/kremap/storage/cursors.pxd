@@ -1,6 +1,5 @@
 cimport cython
 
-from kremap.log.events cimport Placed
 from kremap.wire.fetch cimport Fetched, FetchPartition
 
 
@@ -16,7 +15,7 @@ cdef class Cursor:
 cdef class Traffic:
     cdef public long long records, bytes
 
-    cpdef count(self, Placed placed)
+    cpdef count(self, long long records, long long size)
 
 
 @cython.final

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from kremap.log.events import Placed
+from kremap.log.portion import Portion
 from kremap.mapping import VirtualPartition
 from kremap.wire.fetch import Fetched, FetchPartition
 from kremap.wire.hints import Leader
@@ -31,9 +31,9 @@ class Traffic:
     records: int = 0
     bytes: int = 0
 
-    def count(self, placed: Placed) -> None:
-        self.records += placed.end - placed.offset - placed.unused
-        self.bytes += len(placed.data)
+    def count(self, records: int, size: int) -> None:
+        self.records += records
+        self.bytes += size
 
 
 def retire(traffic: defaultdict[VirtualPartition, Traffic], lanes: Iterable[VirtualPartition]) -> None:
@@ -64,7 +64,7 @@ class FetchResult:
         self.crowded_out: Any = None
         self.passed_over: Any = None
         self.caught_up: list[Any] = []  # those that have nothing to read
-        self.served: list[tuple[Any, Traffic, list[Placed]]] = []  # counted once the response goes out
+        self.served: list[tuple[Any, Traffic, Portion]] = []  # counted once the response goes out
 
     def is_full(self) -> bool:
         return self.size > 0 and self.size >= self.enough_bytes

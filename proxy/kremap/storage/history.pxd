@@ -2,7 +2,7 @@ cimport cython
 
 from kremap.storage.cache cimport Cache
 from kremap.log.block cimport Block
-from kremap.log.events cimport Placed
+from kremap.log.fold cimport fold
 from kremap.log.ledger cimport Ledger
 
 cdef Py_ssize_t LARGE_BYTES
@@ -28,6 +28,3 @@ cdef class History:
     cpdef bint may_be_deleted(self, Block block, lane, offset) except -1
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t, block=Block)
     cpdef Py_ssize_t _blocks_before(self, lane, offset) except -1
-
-
-cdef list _fill(Block block, Ledger ledger, list batches, limit)

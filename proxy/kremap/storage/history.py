@@ -12,10 +12,11 @@ from operator import attrgetter
 
 from kremap.log.block import BYTES_PER_COUNTER, Block
 from kremap.log.entry import Checkpoint
-from kremap.log.events import Aborted, Halt, Placed
+from kremap.log.events import Aborted, Halt
+from kremap.log.fold import fold
 from kremap.log.ledger import Ledger
 from kremap.mapping import PhysicalOffset, VirtualPartition
-from kremap.pacing import paced
+from kremap.pacing import Pace
 from kremap.storage.aborts import Aborts, Reading
 from kremap.storage.cache import Cache
 from kremap.storage.room import LARGE_BYTES, LARGE_COPIES
@@ -28,7 +29,6 @@ from kremap.wire.errors import ErrorCode, KafkaError
 _REMEMBERED_COUNTERS = 640
 _WARY_READS = 16  # after a large batch, so many blocks are expected to hold another
 _TURN_SECONDS = 25  # most clients give a request up after 30
-_BATCHES_AT_ONCE = 256
 _FIRST_STEP_BACK = 8  # in blocks. Each further one is so many times as long.
 _START = attrgetter("start.position")
 
@@ -141,7 +141,7 @@ class History:
         """For an offset in a block, which is not below the lane's earliest as last worked out."""
         if self.origin.position >= self.log_start or block.start.position >= self.log_start:
             return False
-        return block.batches_from(lane, offset)[0].position < self.log_start
+        return block.row_at(lane, offset).position < self.log_start
 
     async def block_at(self, start: Checkpoint) -> Block:
         """The block that holds a place before the ledger's position. It may not know what was aborted."""
@@ -265,26 +265,24 @@ class History:
 
     async def _read_marked(self, reading: Reading, start: Checkpoint, size: int, committed: bool) -> Block:
         read_at = now()
-        batches, is_provisional = await reading.read(start.position, size, committed=committed)
+        stretch, is_provisional = await reading.read(start.position, size, committed=committed)
         block = Block(start, provisional=is_provisional, read_at=read_at)
-        largest = max(map(len, batches), default=0)
-        self._note_batch(largest)
+        self._note_batch(stretch.largest)
         # Copies, or one lane would keep all lanes alive. A large batch comes alone.
-        if is_shared := size <= self._cache.block_bytes and largest <= LARGE_BYTES:
-            batches = [batch.toreadonly() for batch in batches]
+        is_shared = size <= self._cache.block_bytes and stretch.largest <= LARGE_BYTES
         index = bisect_right(self._blocks, start.position, key=_START)
         limit = self._blocks[index].start.position if index < len(self._blocks) else self.ledger.position
         ledger = Ledger.at(self.ledger.scope, start, reset_at=self.ledger.reset_at)
-        markers: list[Aborted] = []
-        async for first in paced(range(0, len(batches), _BATCHES_AT_ONCE)):
-            markers += _fill(block, ledger, batches[first : first + _BATCHES_AT_ONCE], limit)
+        markers = await _fill(
+            block, ledger, stretch.records.toreadonly() if is_shared else stretch.records, limit
+        )
         if block.end == start.position:
             raise KafkaError(ErrorCode.offset_not_available, "the leader's log doesn't reach that far yet")
         block.mark(reading.aborts(markers, block.end))
         if reading.is_unsettled:
             self.aborts.unsettled.add(block)
         if not is_shared:  # it keeps the whole response alive
-            block.size += max(len(memoryview(batches[0].obj)) - block.payload, 0)
+            block.size += max(len(memoryview(stretch.records.obj)) - block.payload, 0)
         metrics.fetched_bytes.value += block.payload
         self._marks.append(block.end_checkpoint())
         if not self.is_closed:
@@ -301,14 +299,14 @@ class History:
             self.large_batch = 0
 
 
-def _fill(block: Block, ledger: Ledger, batches: list[memoryview], limit: int) -> list[Aborted]:
+async def _fill(block: Block, ledger: Ledger, records: memoryview, limit: int) -> list[Aborted]:
     """Adds what comes before a position, and returns the abort markers among it."""
-    markers, ledger.is_replay = [], True
-    for batch in batches:
-        for event in ledger.apply(batch, limit) if ledger.position < limit else ():
-            if isinstance(event, Placed):
-                block.add(event)
-            elif isinstance(event, Aborted):
-                markers.append(event)
+    markers, at, pace, ledger.is_replay = [], 0, Pace(), True
+    while ledger.position < limit and at < len(records):
+        folded = fold(ledger, records, at, block, limit)
+        markers += [event for event in folded.events if isinstance(event, Aborted)]
+        at += folded.size
+        if pace.is_due:
+            await pace.rest()
     block.end = ledger.position
     return markers

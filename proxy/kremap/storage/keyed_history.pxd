@@ -15,7 +15,7 @@ cdef class KeyedHistory(History):
     @cython.locals(known=list, index=Py_ssize_t, block=Block)
     cpdef _position_of(self, lane, offset)
 
-    @cython.locals(ledger=Ledger, block=Block, batches=list)
+    @cython.locals(ledger=Ledger, block=Block)
     cpdef tuple _walk(self, lane, offset, position, bint committed, Block fresh)
 
     @cython.locals(index=Py_ssize_t, block=Block)

@@ -106,11 +106,11 @@ class KeyedHistory(History):
         limit = ledger.unstable.get(lane, limit) if committed else limit
         position = max(position, self.log_start)
         while position < ledger.position and (block := self._block_with(position, committed, fresh)):
-            if (batches := block.lanes.get(lane)) and (end := batches[-1].end) > offset:
+            if (end := block.end_of(lane)) > offset:
                 if offset < origin.base:
                     self._leave_trail(lane, range(offset, end), position)
                     self._leave_trail(lane, range(end, end + 1), block.end)
-                if block.batches_from(lane, offset)[0].offset < limit:
+                if block.row_at(lane, offset).offset < limit:
                     return block, position
                 position = ledger.position
             else:

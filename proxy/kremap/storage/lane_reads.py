@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from kremap.log.appender import PackedAppender
 from kremap.log.block import Block
-from kremap.log.events import Placed
+from kremap.log.portion import Portion
 from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.history import History
@@ -48,10 +48,10 @@ def read_lanes(
         elif offset >= limit:
             into.caught_up.append(cursor)
         elif has_room:
-            taken: list[Placed] = []
-            if records := _collect(history, cursor, limit, into, loaded, taken):
-                into.served.append((cursor, served[lane], taken))
-            elif records is not None:
+            portion = _collect(history, cursor, limit, into, loaded)
+            if portion is not None and (records := portion.parts):
+                into.served.append((cursor, served[lane], portion))
+            elif portion is not None:
                 if not into.is_full() or into.max_bytes - into.size >= cursor.wanted.max_bytes:
                     into.crowded_out = into.crowded_out or cursor  # else it will simply have its turn
             elif may_load:
@@ -65,53 +65,28 @@ def read_lanes(
 
 
 def _collect(
-    history: History, cursor: Cursor, limit: int, into: FetchResult, loaded: Block | None, taken: list[Placed]
-) -> list[Buffer] | None:
+    history: History, cursor: Cursor, limit: int, into: FetchResult, loaded: Block | None
+) -> Portion | None:
     """The lane's next batches, as far as they fit and are in memory. None if the first is not."""
-    lane, position, committed = cursor.lane, cursor.wanted.offset, into.committed
-    lane_bytes, size_before = cursor.wanted.max_bytes, into.size
+    lane, first, lane_bytes = cursor.lane, cursor.wanted.offset, cursor.wanted.max_bytes
     room = min(lane_bytes, into.max_bytes - into.size)
-    records: list[Buffer] = []
-    follows_aborted = has_more = False
-    last_position = -1
-    while position < limit and not has_more:
-        block = history.cached(lane, position, committed)
-        if block is None and loaded and loaded.holds(lane, position):
+    portion = Portion(lane, first, limit, room, into.committed, not into.size)
+    while (offset := portion.offset) < limit and not portion.is_full:
+        block = history.cached(lane, offset, into.committed)
+        if block is None and loaded is not None and loaded.holds(lane, offset):
             block = loaded
-        if block is None or history.may_be_deleted(block, lane, position):
+        if block is None or history.may_be_deleted(block, lane, offset):
             into.is_replay = True
-            if position == cursor.wanted.offset:
+            if offset == first:
                 return None
             break
         into.cache_hits += block is not loaded
-        for placed in block.batches_from(lane, position):
-            if placed.offset >= limit:  # what lay before that has been cleaned away
-                records.append(filler_at(limit - 1))
-                position = limit
-                break
-            is_aborted = committed and placed.aborted
-            data = filler_at(placed.end - 1) if is_aborted else placed.data
-            if is_aborted and follows_aborted:  # one filler stands for the whole run
-                records[-1] = data
-            elif placed.position == last_position and data == records[-1]:
-                pass  # an adopted batch that two blocks share
-            elif len(data) <= room or not into.size:  # a response's first batch always goes
-                records.append(data)
-                room -= len(data)
-                into.size += len(data)
-            else:
-                has_more = True
-                break
-            if is_aborted:
-                into.available += len(placed.data)
-            else:
-                taken.append(placed)
-            position, last_position, follows_aborted = placed.end, placed.position, is_aborted
-            if position >= limit:
-                break
-    into.available += max(into.size - size_before, min(lane_bytes, into.max_bytes) if has_more else 0)
-    cursor.expected = position
-    return records
+        portion.gather(block)
+    into.size += portion.size
+    into.available += portion.hidden
+    into.available += max(portion.size, min(lane_bytes, into.max_bytes) if portion.is_full else 0)
+    cursor.expected = portion.offset
+    return portion
 
 
 def is_beyond_end(history: History, cursors: Collection[Cursor]) -> bool:

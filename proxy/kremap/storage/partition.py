@@ -9,7 +9,8 @@ from math import inf
 from kremap.log.block import Block
 from kremap.log.bounds import Bounded
 from kremap.log.entry import Counters
-from kremap.log.events import Aborted, Halt, Placed, Reset
+from kremap.log.events import Aborted, Halt, Reset, Row
+from kremap.log.fold import fold
 from kremap.log.indexer import Indexer
 from kremap.log.ledger import Ledger
 from kremap.log.levels import POOL_LEVEL
@@ -37,9 +38,9 @@ from kremap.upstream.connection import Connection
 from kremap.upstream.progress import Progress
 from kremap.upstream.quotas import Throttled, charged_to
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
-from kremap.wire.batch import split_batches
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.fetch import Fetched
+from kremap.wire.primitives import INT64_MAX
 
 _IDLE_SECONDS = 60
 _LEAP_BYTES = 32 * 2**20
@@ -293,12 +294,10 @@ class PartitionLog:
     def receive(self, fetched: Fetched) -> None:
         self._high_watermark = fetched.high_watermark
         self.note_log_start(fetched.log_start)
-        began_at, size = self.position, 0
+        began_at, size, records = self.position, 0, fetched.view()
         try:
-            for records in fetched.records:
-                size += len(records)
-                for batch in split_batches(records):
-                    self._apply(batch)
+            while size < len(records) and (folded := self._fold(records, size)):
+                size += folded
         except Halt as halt:  # the loader reads the batch again, and halts only if it is still bad
             log.warning("can't count a batch; reading it again", topic=self.place.topic, cause=str(halt))
             self.lost_place()
@@ -318,20 +317,18 @@ class PartitionLog:
     def topic_gone(self) -> None:
         self._on_gone()
 
-    def _apply(self, batch: memoryview) -> None:
+    def _fold(self, records: memoryview, at: int) -> int:
+        """Returns how many bytes it has taken."""
         history = self._loaded()
-        ledger, tail = history.ledger, history.open_tail()
-        unstable = ledger.unstable
-        events, others = ledger.apply(batch), []
-        self.appender.observe(len(batch), events)
-        for event in events:
-            if isinstance(event, Placed):
-                tail.add(event)
-                self._announce(event)
-            else:
-                others.append(event)
+        ledger, tail, row = history.ledger, history.open_tail(), Row()
+        unstable, known = ledger.unstable, tail.count
+        folded = fold(ledger, records, at, tail, INT64_MAX)
+        self.appender.observe(folded, tail, known)
+        for index in range(known, tail.count):
+            tail.read_row(index, row)
+            self._announce(row)
         history.seal_tail(tail)
-        for event in others:
+        for event in folded.events:
             if isinstance(event, Aborted):
                 history.mark(event)
             elif isinstance(event, Reset):  # all that is known of earlier offsets is void
@@ -342,6 +339,7 @@ class PartitionLog:
                     retire(traffic, event.closed)
         if ledger.unstable is not unstable:
             self._wake([lane for lane, first in unstable.items() if ledger.unstable.get(lane) != first])
+        return folded.size
 
     def _leap(self, bytes_per_record: float) -> None:
         """A ledger that lags far behind what another replica has saved is loaded anew, once for each save.
@@ -363,10 +361,10 @@ class PartitionLog:
         """Once retention has passed what is saved, this ledger may be all that knows."""
         return self._is_idle() or max(self._saver.saved.whole_position, 0) < self.appender.log_start
 
-    def _announce(self, placed: Placed) -> None:
-        traffic = self.written[placed.lane]
-        traffic.count(placed)
-        for cursor in self._watchers.get(placed.lane, ()):
+    def _announce(self, row: Row) -> None:
+        traffic = self.written[row.lane]
+        traffic.count(row.records, row.size)
+        for cursor in self._watchers.get(row.lane, ()):
             cursor.wake()
 
     def _wake(self, lanes: Iterable[VirtualPartition]) -> None:

@@ -15,7 +15,7 @@ from kremap.storage.history import History
 from kremap.storage.scan import Scanner
 from kremap.telemetry import metrics
 from kremap.upstream.tasks import now
-from kremap.wire.batch import read_header, read_records
+from kremap.wire.batch import read_header, read_records, split_batches
 from kremap.wire.errors import ErrorCode, KafkaError
 
 MOST_LANES = 16  # a consumer of more shares blocks among them
@@ -127,15 +127,16 @@ class QuietReads:
             ):
                 break
             with history.aborts.reading() as reading:
-                batches, _ = await reading.read(position, 1, committed=committed)
+                stretch, _ = await reading.read(position, 1, committed=committed)
+                batch = split_batches(stretch.records)[0]
                 ledger.position = PhysicalOffset(position)
-                for event in ledger.apply(batches[0].toreadonly()):
+                for event in ledger.apply(batch.toreadonly()):
                     if isinstance(event, Placed) and event.lane == lane:
                         block.add(event)
                 aborts = reading.aborts([], ledger.position)
                 block.mark(each._replace(first=max(each.first, position)) for each in aborts)
             metrics.cache_misses.value += 1
-            metrics.fetched_bytes.value += len(batches[0])
+            metrics.fetched_bytes.value += len(batch)
         return block
 
 

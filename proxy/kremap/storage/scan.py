@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from operator import attrgetter
+from typing import NamedTuple
 
 from kremap.log.entry import Checkpoint, Counters
 from kremap.log.events import Event, Halt, Passed, Placed, Reset
@@ -12,12 +13,20 @@ from kremap.log.scope import Scope
 from kremap.mapping import PhysicalOffset, VirtualOffset, VirtualPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
-from kremap.wire.batch import read_header, split_batches
+from kremap.wire.batch import measure_batches, read_header, split_batches
 from kremap.wire.errors import ErrorCode, KafkaError
 
 _SCAN_BYTES = 256 * 1024
 _NEAR_BYTES = 512 * 1024  # a search ends when reading on is as cheap
 _POSITION = attrgetter("position")
+
+
+class Stretch(NamedTuple):
+    """Whole physical batches, as a broker has sent them."""
+
+    records: memoryview
+    largest: int  # the size of a batch
+    aborted: list[tuple[int, int]]
 
 
 class Scanner:
@@ -31,12 +40,17 @@ class Scanner:
         self, position: int, max_bytes: int, *, committed: bool = False
     ) -> tuple[list[memoryview], list[tuple[int, int]]]:
         """Batches from `position` on, and the aborted transactions among them."""
+        stretch = await self.read_stretch(position, max_bytes, committed=committed)
+        return split_batches(stretch.records), stretch.aborted
+
+    async def read_stretch(self, position: int, max_bytes: int, *, committed: bool = False) -> Stretch:
         fetched = await requests.read(self.cluster, self.place, position, max_bytes, committed=committed)
-        batches = [batch for records in fetched.records for batch in split_batches(records)]
-        if batches:
-            records = read_header(batches[-1]).next_offset - read_header(batches[0]).base_offset
-            self.bytes_per_record = sum(map(len, batches)) / records
-        return batches, list(fetched.aborted or ())
+        records = fetched.view()
+        size, largest, last = measure_batches(records)
+        if size:
+            offsets = read_header(records[last:size]).next_offset - read_header(records).base_offset
+            self.bytes_per_record = size / offsets
+        return Stretch(records[:size], largest, list(fetched.aborted or ()))
 
     async def events(self, ledger: Ledger, until: int) -> AsyncIterator[Event]:
         """Feeds a ledger up to a position."""

@@ -62,7 +62,8 @@ async def _search_alone(quiet: QuietReads, search: TimeSearch, lanes: int) -> bo
         await _search_block(block, {lane: search}, Pace())
         if search.found or search.fault:
             return True
-        offset, search.position = block.lanes[lane][-1].end, block.lanes[lane][-1].position
+        offset = block.end_of(lane)
+        search.position = block.row_at(lane, offset - 1).position
     return True
 
 
@@ -76,10 +77,10 @@ async def _search_block(
     """Returns how far it has looked. The tail's block may grow meanwhile."""
     end = block.end_checkpoint()
     for search in [unanswered[lane] for lane in block.lanes if lane in unanswered]:
-        for placed in block.lanes[search.lane]:
+        for placed in block.batches_from(search.lane, search.offsets.start):
             if placed.offset >= search.offsets.stop:
                 break
-            if placed.timestamp >= search.timestamp and placed.end > search.offsets.start:
+            if placed.timestamp >= search.timestamp:
                 await _open(memoryview(placed.data), search)
                 if pace.is_due:
                     await pace.rest()

@@ -1,13 +1,14 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from kremap.wire.primitives cimport Writer, as_bytes, integer_at, varint_size
+from kremap.wire.primitives cimport Reader, Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk cimport split_records
 
-cdef long long _CRC_BITS
+cdef long long _CRC_BITS, _LENGTH_AT
 
 
 @cython.final
+@cython.freelist(512)
 cdef class Header:
     cdef public long long base_offset, length, leader_epoch, magic, crc, attributes, last_offset_delta
     cdef public long long base_timestamp, max_timestamp, producer_id, producer_epoch, base_sequence, record_count
@@ -22,6 +23,10 @@ cdef class NewRecord:
 @cython.locals(data=bytes, header=Header)
 cpdef Header read_header(batch)
 cpdef bint has_valid_crc(batch, Header header) except -1
+@cython.locals(size=Py_ssize_t)
+cpdef Py_ssize_t size_of_batch(records, Py_ssize_t at) except -1
+@cython.locals(reader=Reader, size=int64_t, largest=int64_t, last=int64_t, its=int64_t)
+cpdef tuple measure_batches(records)
 @cython.locals(start=Py_ssize_t, size=Py_ssize_t)
 cpdef list split_batches(records)
 cpdef inflate_records(batch, Header header, limit=*)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from kremap.wire.compression import Codec, deflate, inflate
-from kremap.wire.primitives import INT64_MAX, Buffer, Writer, as_bytes, integer_at, varint_size
+from kremap.wire.primitives import INT32, INT64_MAX, Buffer, Reader, Writer, as_bytes, integer_at, varint_size
 from kremap.wire.walk import RawRecord, split_records
 
 MAGIC = 2
@@ -34,6 +34,7 @@ _INT64_MIN = -INT64_MAX - 1
 _JOIN_BELOW = 2048  # bytes per record: one copy then costs less than a CRC of each part
 
 HEADER_BYTES = _UNCHECKED.size + _CHECKED.size
+_LENGTH_AT = 8
 LENGTH_END = 12  # a batch's length counts the bytes after this
 MAGIC_AT = 16
 _CHECKED_AT = _UNCHECKED.size
@@ -103,16 +104,32 @@ def has_valid_crc(batch: memoryview, header: Header) -> bool:
     return crc32c(batch[_CHECKED_AT:]) == header.crc
 
 
+def size_of_batch(records: memoryview, at: int) -> int:
+    """Of the batch that begins at a byte, or 0 unless that is whole. A broker may cut the last one short."""
+    if len(records) - at <= MAGIC_AT:
+        return 0
+    size: int = LENGTH_END + INT32.unpack_from(records, at + _LENGTH_AT)[0]
+    return size if MAGIC_AT < size <= len(records) - at else 0
+
+
 def split_batches(records: Buffer) -> list[memoryview]:
-    """The whole batches. A broker may cut the last one short."""
+    """The whole ones."""
     data, start, found = memoryview(records), 0, []
-    while len(data) - start > MAGIC_AT:
-        size = LENGTH_END + _PLACE.unpack_from(data, start)[1]
-        if not MAGIC_AT < size <= len(data) - start:
-            break
+    while size := size_of_batch(data, start):
         found.append(data[start : start + size])
         start += size
     return found
+
+
+def measure_batches(records: memoryview) -> tuple[int, int, int]:
+    """Of the whole ones: their size, that of the largest, and where the last begins."""
+    reader, size, largest, last = Reader(records, flexible=False), 0, 0, 0
+    while len(records) - size > MAGIC_AT:
+        reader.at = size + _LENGTH_AT
+        if not MAGIC_AT < (its := LENGTH_END + reader.integer(4)) <= len(records) - size:
+            break
+        size, largest, last = size + its, max(largest, its), size
+    return size, largest, last
 
 
 def inflate_records(batch: memoryview, header: Header, limit: int = MAX_INFLATED_BYTES) -> memoryview:

@@ -15,6 +15,8 @@ cdef class Fetched:
     cdef public object partition, error, high_watermark, last_stable, log_start, records, aborted
     cdef public object preferred_replica, diverging, leader
 
+    cpdef view(self)
+
 
 cdef FetchPartition _decode_wanted(int version, Reader reader)
 @cython.locals(writer=Writer)

@@ -61,6 +61,11 @@ class Fetched:
     diverging: tuple[int, int] | None = None  # an epoch, and where it ends in the leader's log
     leader: Leader | None = None
 
+    def view(self) -> memoryview:
+        """Of the records that a broker has sent."""
+        records = self.records[0] if self.records else b""
+        return records if isinstance(records, memoryview) else memoryview(records)
+
 
 class FetchResponse(NamedTuple):
     topics: list[tuple[TopicKey, list[Fetched]]]

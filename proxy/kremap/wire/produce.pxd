@@ -5,8 +5,11 @@ from kremap.wire.primitives cimport Reader, Writer, size_of
 
 @cython.final
 @cython.no_gc
+@cython.freelist(512)
 cdef class Outcome:
-    cdef public object partition, error, base_offset, append_time, log_start, record_errors, message, leader
+    cdef public object partition
+    cdef public long long error, base_offset, append_time, log_start
+    cdef public object record_errors, message, leader
 
 
 @cython.locals(_=Py_ssize_t)

@@ -5,7 +5,7 @@ from kremap.wire.batch cimport Header
 from kremap.wire.walk cimport check_records
 
 cdef long long CODEC_BITS, CONTROL, HEADER_BYTES, LENGTH_END, LOG_APPEND_TIME, MAGIC, TRANSACTIONAL
-cdef long long _FIRST_WITH_ZSTD, _QUICK_BYTES, _ZSTD
+cdef long long _FIRST_WITH_ZSTD, _ZSTD
 
 
 @cython.final

@@ -29,10 +29,10 @@ MAX_BLOCKS = 2**17  # of a codec, in one batch
 
 # Of a batch for a compacted topic. The event loop rebuilds it, on every replica.
 MAX_UNPACKED_BYTES = 16 * 2**20
-_UNPACKED_RECORD_BYTES = 32  # at the least
-_LARGEST_TIME = 2**59
+UNPACKED_RECORD_BYTES = 32  # at the least
+LARGEST_TIME = 2**59
 # What can be checked in a few milliseconds: bytes, inflated or not, and blocks.
-_QUICK_BYTES = 4 * 2**20
+QUICK_BYTES = 4 * 2**20
 _QUICK_BLOCKS = 2048
 
 _ZSTD = int(Codec.ZSTD)
@@ -73,7 +73,7 @@ def validate(records: Buffer, limits: Limits) -> tuple[memoryview, Header]:
     if len(batch) > limits.max_bytes:
         message = f"the batch has {len(batch)} bytes, and the topic takes {limits.max_bytes}"
         raise KafkaError(ErrorCode.message_too_large, message)
-    if limits.is_quick and len(batch) > _QUICK_BYTES:
+    if limits.is_quick and len(batch) > QUICK_BYTES:
         raise TakesLong
     if not batches.has_valid_crc(batch, header):
         raise KafkaError(ErrorCode.corrupt_message, "the batch's CRC is wrong")
@@ -158,11 +158,11 @@ def _walk(batch: memoryview, header: Header, limits: Limits) -> int:
 def _check_for_cleaner(header: Header, size: int, lowest: int, highest: int, limits: Limits) -> None:
     """The cleaner gives a partition up at a negative timestamp, and the neighbours' records with it."""
     base, most = header.base_timestamp, max(MAX_UNPACKED_BYTES, limits.max_bytes)
-    if max(size, header.record_count * _UNPACKED_RECORD_BYTES) > most:
+    if max(size, header.record_count * UNPACKED_RECORD_BYTES) > most:
         raise KafkaError(
             ErrorCode.message_too_large, f"unpacked, the batch would take more than {most} bytes"
         )
-    if base + lowest < NO_TIMESTAMP or max(abs(base), abs(highest)) > _LARGEST_TIME:
+    if base + lowest < NO_TIMESTAMP or max(abs(base), abs(highest)) > LARGEST_TIME:
         raise KafkaError(
             ErrorCode.invalid_timestamp, "in a compacted topic, a timestamp must be from -1 to 2^59"
         )
@@ -171,9 +171,9 @@ def _check_for_cleaner(header: Header, size: int, lowest: int, highest: int, lim
 def _inflate(codec: int, body: memoryview, limits: Limits) -> memoryview:
     if not limits.is_quick:
         return inflate_as_kafka(codec, body, MAX_INFLATED_BYTES, MAX_BLOCKS)
-    limits.inflated += _QUICK_BYTES  # which stands if it fails, as there is no telling how far it got
-    records = inflate_as_kafka(codec, body, _QUICK_BYTES, _QUICK_BLOCKS)
-    limits.inflated += len(records) - _QUICK_BYTES
+    limits.inflated += QUICK_BYTES  # which stands if it fails, as there is no telling how far it got
+    records = inflate_as_kafka(codec, body, QUICK_BYTES, _QUICK_BLOCKS)
+    limits.inflated += len(records) - QUICK_BYTES
     return records
 
 

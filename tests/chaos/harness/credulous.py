@@ -7,8 +7,7 @@ from pathlib import Path
 def believe_the_broker(appender, batch, *_):
     from kremap.log.judge import Verdict
 
-    landed = [appender._awaited[write.unique] for write in batch.writes]
-    return [Verdict(offset=placed.offset if placed else -1) for placed in landed]
+    return [Verdict(offset=write.offset) for write in batch.writes]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,4 @@
+from kremap.wire.batch cimport NewRecord
+
+
+cpdef list wrap(stamp, NewRecord lead, list writes)

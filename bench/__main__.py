@@ -36,6 +36,7 @@ def _benchmarks(turns):
     listed += [(name, brokers, lambda site, _, run=run: run(site)) for name, brokers, run in outages.CASES]
     others = {
         "latency, 100 on 10": lambda site, clients: tail.latency(site, clients["java"], turns, 100),
+        "latency, 10 ms away": lambda site, clients: tail.latency(site, clients["java"], turns, 100, 10),
         "latency, 1,000 on 100": lambda site, clients: tail.latency(site, clients["java"], turns, 1000),
         "10 groups at the tail": lambda site, clients: tail.fan_out(site, clients["java"]),
         "beside transactions": lambda site, clients: limits.beside_transactions(site, clients, turns),

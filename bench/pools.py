@@ -1,6 +1,7 @@
 """Thousands of topics in one pool: python -m bench.pools [500] [5000] [quiet]"""
 
 import json
+import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from tests.support.waiting import eventually
 _PARTITIONS, _PHYSICAL = 6, 30
 _TOPICS_PER_REQUEST = 100
 _IDLE_SECONDS = 20
+_RATE = 200
 _TURNS = 5
 _LEAN = throughput.Case("lean", client="lean")
 
@@ -54,6 +56,23 @@ def _write_everywhere(proxy, names):
             eventually(lambda request=request: lean.is_accepted(client, request))
 
 
+def _trickle(driver, side, pid):
+    """Each topic is so quiet that its rights have lapsed by its next record, at 5,000 topics."""
+    job = {"topic": side.topic, "settings": side.settings, "records": _RATE * _IDLE_SECONDS, "rate": _RATE}
+    with ThreadPoolExecutor() as threads, cores_awake():
+        following = threads.submit(driver.ask, "follow", **job)
+        time.sleep(12)
+        yield f"{_RATE} records a second, % of a core", _share_of_core(pid, 10)
+        ranks = statistics.quantiles(following.result(), n=100)
+    yield "their delay, p50 and p99 ms", [round(1000 * ranks[rank - 1], 1) for rank in (50, 99)]
+
+
+def _share_of_core(pid, seconds):
+    before = cpu_seconds(pid)
+    time.sleep(seconds)
+    return round(100 * (cpu_seconds(pid) - before) / seconds, 1)
+
+
 def many(site, driver, count):
     with _proxy(site, _PHYSICAL, count * _PARTITIONS // _PHYSICAL) as proxy:
         admin, pid = AdminClient({"bootstrap.servers": proxy.bootstrap}), proxy.process.pid
@@ -74,14 +93,13 @@ def many(site, driver, count):
                 "topic": names,
                 "settings": pooled.settings,
                 "records": 10**9,
-                "seconds": _IDLE_SECONDS + 20,
+                "seconds": _IDLE_SECONDS + 8,
             }
             waiting = threads.submit(driver.ask, "read", **job)
-            time.sleep(20)
-            before = cpu_seconds(pid)
-            time.sleep(_IDLE_SECONDS)
-            yield "idle, % of a core", round(100 * (cpu_seconds(pid) - before) / _IDLE_SECONDS, 1)
+            time.sleep(8)
+            yield "idle, % of a core", _share_of_core(pid, _IDLE_SECONDS)
             waiting.result()
+        yield from _trickle(driver, pooled, pid)
         yield "MB, with every topic in use", peak_megabytes(pid)
 
         with Raw(proxy.bootstrap) as client:

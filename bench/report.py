@@ -33,13 +33,12 @@ def tables(results):
     cases = {name: result for name, result in results.items() if "write MB/s" in result}
     rows = [_HEADINGS, ["---"] * len(_HEADINGS), *(_row(*item) for item in cases.items())]
     isolation = {name: result for name, result in results.items() if name.startswith(_ISOLATION)}
-    floors = {
-        name: {key: result[key]["haproxy"] for key in ("write MB/s", "read MB/s")}
-        | {"s/GB": result["HAProxy s/GB"]}
+    others = {
+        f"{name}, through {peer}": {key: result[key][peer] for key in ("write MB/s", "read MB/s")}
+        | {"s/GB": cost}
         for name, result in cases.items()
-        if "haproxy" in result["write MB/s"]
+        for peer, cost in result["peers' s/GB"].items()
     }
-    others = {f"{name}, through HAProxy": floor for name, floor in floors.items()}
     others |= {name: result for name, result in results.items() if name not in cases | isolation}
     rest = "\n".join(f"{name}: {json.dumps(result)}" for name, result in others.items())
     parts = cases and _table(rows), isolation and _table(_isolation_rows(isolation)), rest

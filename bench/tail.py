@@ -9,9 +9,14 @@ _SECONDS = 6
 _GROUPS = 10
 
 
-def latency(site, java, turns, partitions):
-    """Milliseconds from send to poll, at a ratio of 10."""
-    with site.topic(partitions, 10) as remapped, site.topic(partitions) as real, site.proxy() as proxy:
+def latency(site, java, turns, partitions, away_ms=0):
+    """Milliseconds from send to poll, at a ratio of 10. From afar, all connections have TLS."""
+    tls = away_ms > 0
+    with (
+        site.topic(partitions, 10) as remapped,
+        site.topic(partitions) as real,
+        site.proxy(tls=tls, away_ms=away_ms) as proxy,
+    ):
 
         def percentiles(side):
             job = {"records": _RATE * _SECONDS, "rate": _RATE, "size": 500, "keyed": True, "clients": 1}
@@ -19,9 +24,8 @@ def latency(site, java, turns, partitions):
             # The first half second is left out: in it the producer connects, and gets its id.
             return statistics.quantiles([1000 * delay for delay in delays[_RATE // 2 :]], n=100)
 
-        results = in_turns(
-            [site.through(proxy, remapped), site.direct(real), site.floor(real)], turns, percentiles
-        )
+        sides = [site.through(proxy, remapped, tls=tls), site.direct(real, tls=tls, away_ms=away_ms)]
+        results = in_turns(sides if away_ms else [*sides, site.floor(real)], turns, percentiles)
     return {
         f"p{rank} ms": {name: spread([turn[rank - 1] for turn in each], 2) for name, each in results.items()}
         for rank in (50, 99)

@@ -19,11 +19,12 @@ class Case:
     brokers: int = 1
     clients: int = 1
     tls: bool = False
+    away_ms: int = 0  # a round trip to the brokers, with TLS
     megabytes: int = 80  # written per turn
     settings: dict = field(default_factory=dict)
     job: dict = field(default_factory=dict)
     share: float = 0.5  # of the turns that are asked for
-    with_haproxy: bool = False
+    with_peers: bool = False
     may_halt: bool = False  # the cores, when they are idle
 
     def turns_of(self, asked):
@@ -39,7 +40,7 @@ CASES = [
     # A producer starts with 32 MB of empty buffers, so only turns far longer than that show a steady rate.
     Case("base", megabytes=300, share=2),
     Case("cores that halt", megabytes=300, may_halt=True, share=1),
-    Case("beside HAProxy", with_haproxy=True, megabytes=200),
+    Case("beside peers", with_peers=True, megabytes=200),
     Case("unkeyed", keyed=False, megabytes=150),
     Case("100 B", size=100, megabytes=60),
     Case("100 B, unkeyed", size=100, keyed=False),
@@ -47,11 +48,14 @@ CASES = [
     Case("10 kB, unkeyed", size=10_000, keyed=False),
     Case("lz4", settings={"compression.type": "lz4"}),
     Case("zstd", settings={"compression.type": "zstd"}, megabytes=50),
-    Case("TLS", tls=True),
+    Case("TLS", tls=True, megabytes=150),
+    Case("TLS, 2 ms away", tls=True, away_ms=2, megabytes=150),
+    Case("TLS, 10 ms away", tls=True, away_ms=10, megabytes=150),
     Case("5:1", ratio=5),
     Case("50:1", ratio=50),
     Case("pass-through", ratio=1),
     Case("200 connections", clients=200, megabytes=20, settings={"buffer.memory": 2**22}),
+    Case("200 connections, 100 MB", clients=200, megabytes=100, settings={"buffer.memory": 2**22}, share=0.3),
     Case("librdkafka", client="librdkafka"),
     Case("librdkafka, unkeyed, lz4", client="librdkafka", keyed=False, settings={"compression.type": "lz4"}),
     Case("transactions of 5,000", job={"per_transaction": 5000}, megabytes=50),
@@ -73,10 +77,14 @@ def run(case, site, driver, turns):
     with ExitStack() as stack:
         remapped = stack.enter_context(site.topic(case.partitions, case.ratio))
         real = stack.enter_context(site.topic(case.partitions))
-        proxy = stack.enter_context(site.proxy(tls=case.tls))
-        sides = [site.through(proxy, remapped, tls=case.tls), site.direct(real, tls=case.tls)]
-        if case.with_haproxy:
+        proxy = stack.enter_context(site.proxy(tls=case.tls, away_ms=case.away_ms))
+        sides = [
+            site.through(proxy, remapped, tls=case.tls),
+            site.direct(real, tls=case.tls, away_ms=case.away_ms),
+        ]
+        if case.with_peers:
             sides.append(site.floor(stack.enter_context(site.topic(case.partitions))))
+            sides.append(stack.enter_context(site.peer(stack.enter_context(site.topic(case.partitions)))))
         records = case.megabytes * MB // case.size // case.clients * case.clients
 
         def measure(action, count):
@@ -91,9 +99,9 @@ def run(case, site, driver, turns):
             "read MB/s": each_side(reads, "speed"),
             "broker s/GB": {name: _cost(writes[name], reads[name], "broker") for name in writes},
             "proxy s/GB": _cost(writes["kremap"], reads["kremap"], "proxy"),
-            "HAProxy s/GB": _cost(writes["haproxy"], reads["haproxy"], "proxy")
-            if case.with_haproxy
-            else None,
+            "peers' s/GB": {
+                name: _cost(writes[name], reads[name], "proxy") for name in writes if name in site.peers
+            },
             "proxy s/GB written": _cost(writes["kremap"], [{"proxy": 0}], "proxy"),
             "proxy MB": peak_megabytes(proxy.process.pid),
             "log MB": round(log_bytes / MB),
@@ -104,7 +112,7 @@ def run(case, site, driver, turns):
 def turn(case, site, driver, proxy, side, action, records):
     def meters():
         brokers = site.kafka.process_ids
-        between = site.haproxy if side.name == "haproxy" else proxy.process
+        between = site.peers.get(side.name, proxy.process)
         return cpu_seconds(*brokers), cpu_seconds(between.pid), bytes_written(*brokers)
 
     job = {"size": case.size, "keyed": case.keyed, "clients": case.clients, **case.job}

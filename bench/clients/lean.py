@@ -8,8 +8,9 @@ Its `topic` may be a list of topics of one size.
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import product
+from itertools import cycle, islice, product
 from math import inf
 
 from kremap.upstream.requests import grouped
@@ -23,6 +24,9 @@ _BATCH_BYTES = 16 * 1024
 _BATCHES_PER_REQUEST = 64
 _IN_FLIGHT = 5
 _PARTITION_BYTES, _RESPONSE_BYTES = 2**20, 50 * 2**20
+_TOPICS_AT_ONCE = 500
+_CATCH_UP_SECONDS, _QUIET_SECONDS = 6, 7
+_TINY = batch([b""])
 _VERSIONS = {Api.PRODUCE: 11, Api.FETCH: 12}
 
 
@@ -55,12 +59,21 @@ def is_accepted(connection, request):
     return False
 
 
+def _touch(connection, places):
+    """A connection's first use of a topic looks it up, which is no part of a steady rate."""
+    for first in range(0, len(names := list(dict(places))), _TOPICS_AT_ONCE):
+        rows = [(name, [(0, [_TINY])]) for name in names[first : first + _TOPICS_AT_ONCE]]
+        _send(connection, Api.PRODUCE, produce, produce.ProduceRequest(None, -1, 30_000, rows))
+        _receive(connection, Api.PRODUCE, produce)
+
+
 def write(topic, settings, records, size, **_):
     with _connected(topic, settings) as (connection, places):
         each = _BATCH_BYTES // (size + 20)
         data = batch([bytes(size)] * each, producer=connection.new_producer(), key=bytes(8))
         count, in_flight = -(-records // each), 0
         laps = [altered(data, sequence=lap * each) for lap in range(count // len(places) + 1)]
+        _touch(connection, places)
         began = time.perf_counter()
         for first in range(0, count, _BATCHES_PER_REQUEST):
             numbers = range(first, min(first + _BATCHES_PER_REQUEST, count))
@@ -74,7 +87,7 @@ def write(topic, settings, records, size, **_):
         return time.perf_counter() - began
 
 
-def read(topic, settings, records, seconds=inf, **_):
+def read(topic, settings, records, seconds=inf, on_news=None, **_):
     """Until it has so many records, or has got none for so many seconds."""
     with _connected(topic, settings) as (connection, places):
         moved, session_id, epoch = dict.fromkeys(places, 0), 0, fetch.OPEN_SESSION
@@ -95,10 +108,36 @@ def read(topic, settings, records, seconds=inf, **_):
                     moved[name, row.partition] = header.next_offset
                     records -= header.record_count
             last = time.perf_counter() if moved else last
+            if on_news:
+                on_news(moved)
         return time.perf_counter() - began
+
+
+def follow(topic, settings, records, rate, **_):
+    """Writes one record to each topic in turn, while all are read. Replies with each record's delay."""
+    sent_at, delays = {}, []
+
+    def note(moved):
+        delays.extend(time.perf_counter() - sent_at.pop(place) for place in moved if place in sent_at)
+
+    with ThreadPoolExecutor() as threads, _connected(topic, settings) as (connection, places):
+        _touch(connection, places)
+        reading = threads.submit(read, topic, settings, inf, _QUIET_SECONDS, note)
+        time.sleep(_CATCH_UP_SECONDS)
+        began = time.perf_counter()
+        for number, name in enumerate(islice(cycle(topic), records)):
+            time.sleep(max(began + number / rate - time.perf_counter(), 0))
+            sent_at[name, 1] = time.perf_counter()
+            assert is_accepted(connection, produce.ProduceRequest(None, -1, 30_000, [(name, [(1, [_TINY])])]))
+        reading.result()
+    assert not sent_at
+    return delays
 
 
 if __name__ == "__main__":
     for line in sys.stdin:
         job = json.loads(line)
-        print(json.dumps({"reply": {"write": write, "read": read}[job["do"]](**job)}), flush=True)
+        print(
+            json.dumps({"reply": {"write": write, "read": read, "follow": follow}[job["do"]](**job)}),
+            flush=True,
+        )

@@ -15,7 +15,7 @@ from kremap.log.scope import Scope
 from kremap.mapping import PhysicalOffset, PhysicalPartition
 from kremap.upstream import requests
 from kremap.upstream.cluster import Cluster, TopicPartition
-from kremap.wire.messages import Message
+from kremap.wire.list_offsets import Listed
 from kremap_pipeline.errors import Expired
 from kremap_pipeline.logs import Extent, Log
 from kremap_pipeline.topics import Directory, Topic
@@ -83,10 +83,10 @@ async def list_offsets(
 
 async def ask_leaders(
     cluster: Cluster, times: Mapping[TopicPartition, int], *, committed: bool
-) -> dict[TopicPartition, Message]:
+) -> dict[TopicPartition, Listed]:
     """One ListOffsets to each leader. A row has an offset and its timestamp."""
 
-    async def attempt() -> dict[TopicPartition, Message]:
+    async def attempt() -> dict[TopicPartition, Listed]:
         found = {}
         for broker, led in requests.grouped((cluster.leader(each).broker_id, each) for each in times).items():
             connection = await cluster.connection(broker, "control")

@@ -135,6 +135,8 @@ class Remapped(_Movable):
         self._default_max_bytes: int | None = None
         self._settings_read_at = self._settings_expire_at = 0.0
         self._glimpse: object = None
+        self._limited_by: object = None  # the settings that `_max_age` is from
+        self._max_age = INT64_MAX
         self._walks = rule is None or rule.validation == "full"
         self._is_retired = False
 
@@ -209,7 +211,10 @@ class Remapped(_Movable):
         return self._store.state.size_limit(self.id, self.physical_max_bytes, self._default_max_bytes)
 
     def limits(self, produce_version: int) -> Limits:
-        max_age = min([int(self.settings.get(key, INT64_MAX)) for key in _AGE_LIMITS])
+        if self._limited_by is not self.settings:
+            self._limited_by = self.settings
+            self._max_age = min([int(self.settings.get(key, INT64_MAX)) for key in _AGE_LIMITS])
+        max_age = self._max_age
         is_stamped = self.settings.get("message.timestamp.type") == "LogAppendTime"
         earliest = wall_ms() - max_age if max_age < INT64_MAX and not is_stamped else None
         return Limits(produce_version, self.max_bytes, self._walks, earliest, is_stamped)

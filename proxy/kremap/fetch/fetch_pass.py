@@ -204,7 +204,7 @@ class FetchPass:
                 continue
             if barrier is None:
                 result.fail(cursor, ErrorCode.not_leader_or_follower)
-            elif cursor.wanted.leader_epoch != epoch and (
+            elif cursor.wanted.leader_epoch not in (epoch, -1) and (
                 fault := check_epoch(self._cluster, log, barrier, cursor.wanted.leader_epoch)
             ):
                 result.fail(cursor, fault.error, fault.leader)

@@ -23,6 +23,7 @@ from kremap.upstream import requests
 from kremap.upstream.requests import EARLIEST, LATEST
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
+from kremap.wire.list_offsets import Listed
 from kremap.wire.messages import Message
 
 _EARLIEST_LOCAL, _LATEST_TIERED, _EARLIEST_PENDING_UPLOAD = -4, -5, -6
@@ -42,7 +43,7 @@ class _Question(NamedTuple):
     answer: dict[str, Any]  # the response's row, to be filled in
 
 
-_Physical = dict[tuple[LaneLog, int], Message]  # the broker's answers, by the timestamp that was asked for
+_Physical = dict[tuple[LaneLog, int], Listed]  # the broker's answers, by the timestamp that was asked for
 
 
 @translates(Api.LIST_OFFSETS, "Answered in virtual offsets. The MAX_TIMESTAMP query is refused.")

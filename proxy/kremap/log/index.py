@@ -5,8 +5,9 @@
 No offset depends on one. Where it is missing, a reader goes through the neighbours' records too.
 """
 
-from array import array
-from itertools import accumulate, pairwise
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import sub
 from struct import Struct
 from typing import NamedTuple
 
@@ -45,8 +46,8 @@ class Index(NamedTuple):
         return list(zip(accumulate(steps[::2]), accumulate(steps[1::2]), strict=True))
 
 
-# For each lane: its bytes, and then its first rows.
-Table = dict[VirtualPartition, "array[int]"]
+# For each lane: its bytes, and its first rows.
+Table = Mapping[VirtualPartition, tuple[int, Sequence[int]]]
 
 
 def index_entry(
@@ -54,18 +55,17 @@ def index_entry(
 ) -> NewRecord:
     fields = {
         "counters": end.counters,
-        "sizes": {lane: its[0] for lane, its in table.items()},
+        "sizes": {lane: size for lane, (size, _) in table.items()},
         "batch_bytes": batch_bytes,
-        "steps": {lane: _steps(its[1:]) for lane, its in table.items() if len(its) <= 1 + 2 * QUIET_ROWS},
+        "steps": {lane: _steps(rows) for lane, (_, rows) in table.items() if len(rows) <= 2 * QUIET_ROWS},
     }
     head = _HEAD.pack(scope.registration.log_id.bytes, scope.partition, start, end.position)
     value = head + cramjam.zstd.compress(msgpack.packb(fields), 1)
     return NewRecord(timestamp, encode_key(Kind.INDEX, scope.first_lane, new_unique()), value)
 
 
-def _steps(rows: "array[int]") -> list[int]:
-    pairs = pairwise([(0, 0), *zip(rows[::2], rows[1::2], strict=True)])
-    return [step for last, row in pairs for step in (row[0] - last[0], row[1] - last[1])]
+def _steps(rows: Sequence[int]) -> list[int]:
+    return list(map(sub, rows, [0, 0, *rows]))
 
 
 def stretch_of(scope: Scope, value: memoryview | None, at: int) -> Indexed | None:

@@ -3,11 +3,17 @@
 from array import array
 
 from kremap.log.events import Folded, Row
-from kremap.log.index import QUIET_ROWS, STRETCH_BYTES, STRETCH_ROWS, Table, index_entry
+from kremap.log.index import QUIET_ROWS, STRETCH_BYTES, STRETCH_ROWS, index_entry
 from kremap.log.ledger import Ledger
+from kremap.mapping import VirtualPartition
 from kremap.wire.batch import NewRecord
 
-_FULL = 1 + 2 * (QUIET_ROWS + 1)
+
+class _Lane:
+    def __init__(self) -> None:
+        self.size = self.count = 0
+        self.last_position = -1
+        self.rows = array("q")  # of its first entries, each one's physical offset and its own
 
 
 class Indexer:
@@ -32,14 +38,14 @@ class Indexer:
             self._begin()
 
     def note(self, row: Row) -> None:
-        rows = self._table.get(row.lane)
-        if rows is None:
-            rows = self._table[row.lane] = array("q", [0])
-        rows[0] += row.size
-        if len(rows) < _FULL and (len(rows) == 1 or rows[-2] != row.position):  # a skip shares its entry
-            rows.append(row.position)
-            rows.append(row.offset)
-            self._rows += 1
+        lane = self._lanes.get(row.lane)
+        if lane is None:
+            lane = self._lanes[row.lane] = _Lane()
+        lane.size += row.size
+        if lane.count <= QUIET_ROWS and lane.last_position != row.position:  # a skip shares its entry
+            lane.rows.append(row.position)
+            lane.rows.append(row.offset)
+            lane.count, lane.last_position, self._rows = lane.count + 1, row.position, self._rows + 1
 
     def is_due(self) -> bool:
         return not self._is_sent and (self._bytes >= STRETCH_BYTES or self._rows >= STRETCH_ROWS)
@@ -48,10 +54,11 @@ class Indexer:
         """It is given once for a stretch, so that many writers at a time don't each send it."""
         ledger, self._is_sent = self._ledger, True
         average = self._bytes // self._batches
-        return index_entry(ledger.scope, self._start, ledger.checkpoint(), self._table, average, timestamp)
+        table = {number: (lane.size, lane.rows) for number, lane in self._lanes.items()}
+        return index_entry(ledger.scope, self._start, ledger.checkpoint(), table, average, timestamp)
 
     def _begin(self) -> None:
         self._start = self._ledger.position
-        self._table: Table = {}
+        self._lanes: dict[VirtualPartition, _Lane] = {}
         self._bytes = self._batches = self._rows = 0
         self._is_sent = False

@@ -125,7 +125,7 @@ def _judge(write: Write, producer: Producer | None, stalls: Stalls, gap_at: int)
         return None
     if producer and (landed := producer.find(write.lane, header)):
         return Verdict(offset=landed.offset, timestamp=landed.timestamp)
-    if error := stalls.error_for(write.topic, write.partition, header):
+    if stalls.lanes and (error := stalls.error_for(write.topic, write.partition, header)):
         return Verdict(error, message="an earlier batch of this partition must be sent again first")
     if sequence == expected or not (last or write.starts_at_zero):
         return None

@@ -17,7 +17,7 @@ cdef class Round:
 cdef class ProduceMachine:
     cdef readonly list finished
     cdef public long long lost_swaps
-    cdef object _stalls
+    cdef object _stalls, _current
     cdef dict _queues, _free, _passed, _topics
     cdef bint _has_moved
 
@@ -34,6 +34,7 @@ cdef class ProduceMachine:
     cdef _fill(self, Round begun, double moment)
     @cython.locals(owner=Submission, write=Write)
     cdef bint _tidy(self, Queue queue, double moment) except -1
+    cdef bint _is_current(self, topic) except -1
     @cython.locals(plan=Plan, batch=PhysicalBatch, may_answer=bint)
     cdef PhysicalBatch _plan(self, Queue queue, double moment)
     @cython.locals(batch=PhysicalBatch, verdicts=list, index=Py_ssize_t)

@@ -70,6 +70,7 @@ class ProduceMachine:
         self._passed: dict[LaneLog, int] = {}  # each log's generation at its last barrier
         self._topics: dict[str, Topic] = {}  # of the writes since the queues were last empty
         self._has_moved = False  # one of those, so a partition's batches may be in two queues
+        self._current: Topic | None = None  # the last that was found to be so, while this round began
 
     def submit(self, submission: Submission) -> None:
         if not self._queues:
@@ -93,6 +94,7 @@ class ProduceMachine:
     def begin_round(self, moment: float) -> Round | None:
         if not self.can_begin():
             return None
+        self._current = None
         for queue in list(self._free) if self._has_moved else ():
             self._tidy(queue, moment)
         self._has_moved, begun = False, Round()
@@ -224,14 +226,18 @@ class ProduceMachine:
 
     def _tidy(self, queue: Queue, moment: float) -> bool:
         """Fails what can't be sent any more. False if that leaves nothing, and the queue is dropped."""
-        topics = {write.topic for write in queue.writes} if len(queue.topics) > 1 else queue.topics
-        if moved := {name for name in topics if not queue.topics[name].is_current}:
-            self._fail(queue, [write for write in queue.writes if write.topic in moved], _MOVED)
+        if moved := [write for write in queue.writes if not self._is_current(queue.topics[write.topic])]:
+            self._fail(queue, moved, _MOVED)
         if expired := [write for write, owner in queue.writes.items() if owner.deadline <= moment]:
             self._fail(queue, expired, _TIMED_OUT)
         if not queue.writes:
             del self._queues[queue.log], self._free[queue]
         return bool(queue.writes)
+
+    def _is_current(self, topic: Topic) -> bool:
+        if topic is not self._current:
+            self._current = topic if topic.is_current else None
+        return topic is self._current
 
     def _plan(self, queue: Queue, moment: float) -> PhysicalBatch | None:
         log, may_answer, queue.may_answer = queue.log, queue.may_answer, False

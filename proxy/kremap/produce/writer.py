@@ -35,9 +35,7 @@ from kremap.wire.produce import FIRST_WITH_TOPIC_IDS, Outcome, ProduceRequest
 
 _BACK_OFF_SECONDS = 0.05
 _BACK_OFFS = 20
-_ROUNDS_AT_ONCE = int(
-    __import__("os").environ.get("ROUNDS", 5)
-)  # as many as a producer has requests in flight
+_ROUNDS_AT_ONCE = 5  # as many as a producer has requests in flight
 _LAST_EPOCH = 2**15 - 2
 _BYTES_PER_BATCH = 1500  # roughly what Python needs for one that waits, beside its frame
 

@@ -13,7 +13,7 @@ from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode, KafkaError
 from kremap.wire.hints import Leader
-from kremap.wire.messages import Message
+from kremap.wire.list_offsets import Listed
 
 _PATIENCE_SECONDS = 5  # for a ledger to catch up
 _LEADER_MOVED = (ErrorCode.not_leader_or_follower, ErrorCode.fenced_leader_epoch)
@@ -56,10 +56,10 @@ async def run_barriers(
 
 async def ask_offsets(
     cluster: Cluster, via: Connection, times: Mapping[LaneLog, int]
-) -> dict[TopicPartition, Message]:
+) -> dict[TopicPartition, Listed]:
     """At a client's broker: as that client, but for pools."""
     by_asker = requests.grouped((log.is_pool and via.is_clients_own, log) for log in times)
-    answers: dict[TopicPartition, Message] = {}
+    answers: dict[TopicPartition, Listed] = {}
     for is_proxy, logs in by_asker.items():
         asker = await cluster.as_proxy(via) if is_proxy else via
         answers |= await requests.ask_offsets(asker, {log.place: times[log] for log in logs})

@@ -20,3 +20,5 @@ cpdef list read_lanes(
 cdef Portion _collect(History history, Cursor cursor, limit, FetchResult into, Block loaded)
 @cython.locals(cursor=Cursor, counters=dict)
 cpdef bint is_beyond_end(History history, cursors) except -1
+@cython.locals(cursor=Cursor, ends=dict, share=double, least=double)
+cpdef furthest_behind(History history, cursors)

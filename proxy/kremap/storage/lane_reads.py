@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from math import inf
 
 from kremap.log.appender import PackedAppender
 from kremap.log.block import Block
@@ -99,5 +100,8 @@ def is_beyond_end(history: History, cursors: Collection[Cursor]) -> bool:
 
 def furthest_behind(history: History, cursors: Collection[Cursor]) -> Cursor:
     """The others will likely need its next block too."""
-    ends = history.ledger.counters
-    return min(cursors, key=lambda each: each.expected / max(ends.get(each.lane, 0), 1))
+    ends, found, least = history.ledger.counters, next(iter(cursors)), inf
+    for cursor in cursors:  # as a loop, it compiles to far less
+        if (share := cursor.expected / (ends.get(cursor.lane) or 1)) < least:
+            found, least = cursor, share
+    return found

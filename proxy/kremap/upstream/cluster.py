@@ -234,8 +234,12 @@ class Cluster:
     def _learn_leaders(self, topic: Message) -> None:
         leaders = self._leaders.setdefault(topic.topic_id, {})
         for partition in topic.partitions:
-            if partition.leader_epoch >= leaders.get(partition.partition_index, NO_LEADER).epoch:
-                leaders[partition.partition_index] = Leader(partition.leader_id, partition.leader_epoch)
+            known, told = (
+                leaders.get(partition.partition_index, NO_LEADER),
+                (partition.leader_id, partition.leader_epoch),
+            )
+            if told != known and partition.leader_epoch >= known.epoch:
+                leaders[partition.partition_index] = Leader(*told)
 
 
 def topic_fault(topic: Message, topic_id: UUID) -> KafkaError | None:

@@ -5,13 +5,14 @@ import os
 import random
 import ssl
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version as package_version
 from math import ceil
-from typing import Self
+from typing import Self, TypeVar
 
 from kremap.config import Address, KafkaConfig
 from kremap.telemetry import metrics
@@ -20,11 +21,14 @@ from kremap.upstream import client_ids
 from kremap.upstream.credentials import Credentials, LoginFailed
 from kremap.upstream.link import Link
 from kremap.upstream.requirements import unfitness
-from kremap.wire import fetch, frames, messages, produce
+from kremap.wire import fetch, frames, list_offsets, messages, produce
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, ErrorCode, KafkaError
+from kremap.wire.list_offsets import Listed
 from kremap.wire.messages import Message
 from kremap.wire.primitives import INT16, Buffer
+
+T = TypeVar("T")
 
 OVERDUE_SECONDS = 1.0  # after this, another broker is asked
 
@@ -277,11 +281,7 @@ class Connection(Link):
         body = await self.send(
             api, version, [messages.encode_request(api, version, request)], wait_ms=wait_ms
         )
-        try:
-            response = messages.decode_response(api, version, body)
-        except BadFrame as error:
-            self.bad_frame_received(error)
-            raise Unreachable(self._closed_because) from None
+        response = self._decoded(partial(messages.decode_response, api, version, body))
         self._note_throttle(getattr(response, "throttle_time", _NO_TIME) // _MILLISECOND, self.client_id)
         return response
 
@@ -298,6 +298,24 @@ class Connection(Link):
         response = produce.decode_response(version, answer)
         self._note_throttle(response.throttle_ms, self.client_id)
         return response
+
+    async def list_offsets(
+        self, topics: Mapping[str, list[tuple[int, int]]], committed: bool
+    ) -> dict[tuple[str, int], Listed]:
+        version = self.best_version(Api.LIST_OFFSETS)
+        answer = await self.send(
+            Api.LIST_OFFSETS, version, list_offsets.encode_request(version, topics, committed)
+        )
+        response = self._decoded(partial(list_offsets.decode_response, version, answer))
+        self._note_throttle(response.throttle_ms, self.client_id)
+        return response.rows
+
+    def _decoded(self, decode: Callable[[], T]) -> T:
+        try:
+            return decode()
+        except BadFrame as error:
+            self.bad_frame_received(error)
+            raise Unreachable(self._closed_because) from None
 
     def _note_throttle(self, throttle_ms: int, client_id: str | None) -> None:
         if throttle_ms > 0:

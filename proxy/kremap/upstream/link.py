@@ -7,11 +7,14 @@ from contextlib import suppress
 from typing import cast
 
 from kremap.wire.errors import BadFrame
-from kremap.wire.frames import FrameReader
+from kremap.wire.frames import FrameReader, in_chunks
 from kremap.wire.primitives import Buffer, size_of
 
 # Below this many bytes per part, one copy costs less than a vectored write.
 _JOIN_BELOW = 2048
+# TLS makes a record of each part, and copies all that it is given three times. So much stays in a core's
+# cache meanwhile, and is on its way while the next is encrypted.
+_TLS_CHUNK_BYTES = 128 * 1024
 # Balancers drop a flow without a word: Azure's after 240 idle seconds, and AWS's after 350.
 _KEEP_ALIVE = (
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -34,6 +37,7 @@ class Link(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._has_tls = transport.get_extra_info("ssl_object") is not None
         with suppress(OSError, AttributeError):  # it is closed already
             for option in _KEEP_ALIVE:
                 transport.get_extra_info("socket").setsockopt(*option)
@@ -52,7 +56,10 @@ class Link(asyncio.BufferedProtocol):
         size = size_of(parts)
         if self.transport.is_closing():
             return 0
-        if size < _JOIN_BELOW * len(parts):
+        if self._has_tls:
+            for chunk in in_chunks(parts, _TLS_CHUNK_BYTES):
+                self.transport.write(chunk)
+        elif size < _JOIN_BELOW * len(parts):
             self.transport.write(b"".join(parts))
         else:
             self.transport.writelines(parts)

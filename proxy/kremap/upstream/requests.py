@@ -17,6 +17,7 @@ from kremap.wire import fetch, produce
 from kremap.wire.api import Api
 from kremap.wire.batch import NewRecord, build_batch
 from kremap.wire.errors import ErrorCode, KafkaError, error_name, is_retriable
+from kremap.wire.list_offsets import Listed
 from kremap.wire.messages import Message
 from kremap.wire.primitives import Buffer
 
@@ -50,23 +51,11 @@ def check(code: int, doing: str, detail: str | None = None) -> None:
 
 async def ask_offsets(
     via: Connection, questions: Mapping[TopicPartition, int], *, committed: bool = False
-) -> dict[TopicPartition, Message]:
+) -> dict[TopicPartition, Listed]:
     """One ListOffsets: a timestamp per place in, the broker's answer per place out."""
-    places = {(place.topic, place.partition): place for place in questions}
-    rows = grouped(
-        (place.topic, {"partition_index": place.partition, "timestamp": timestamp})
-        for place, timestamp in questions.items()
-    )
-    request = {
-        "replica_id": -1,
-        "isolation_level": int(committed),
-        "topics": [{"name": name, "partitions": partitions} for name, partitions in rows.items()],
-        "timeout": timedelta(seconds=30),
-    }
-    response = await via.call(Api.LIST_OFFSETS, request)
-    return {
-        places[topic.name, row.partition_index]: row for topic in response.topics for row in topic.partitions
-    }
+    topics = grouped((place.topic, (place.partition, timestamp)) for place, timestamp in questions.items())
+    rows = await via.list_offsets(topics, committed)
+    return {place: rows[place.topic, place.partition] for place in questions}
 
 
 async def offsets(

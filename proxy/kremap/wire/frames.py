@@ -56,6 +56,22 @@ class FrameReader:
         self._scratch[: self._filled] = rest
 
 
+def in_chunks(parts: Sequence[Buffer], size: int) -> Iterator[Buffer]:
+    """The same bytes, in chunks of this size but for the last. One that lies within a part is not copied."""
+    pieces: list[Buffer] = []
+    room = size
+    for part in parts:
+        while len(part) >= room:
+            view = memoryview(part)
+            yield b"".join([*pieces, view[:room]]) if pieces else view[:room]
+            pieces, part, room = [], view[room:], size
+        if part:
+            pieces.append(part)
+            room -= len(part)
+    if pieces:
+        yield b"".join(pieces)
+
+
 def _explain_size(start: bytes, size: int, max_size: int) -> str:
     if start[:2] in (b"\x16\x03", b"\x15\x03"):
         return "the peer speaks TLS, and this connection is plain"

@@ -2,9 +2,11 @@
 
 import traceback
 
-from tests.fuzz.harness import logins, protocol, records, settings, stored
+from tests.fuzz.harness import core, logins, protocol, records, settings, stored
 
-TARGETS = protocol.TARGETS | records.TARGETS | stored.TARGETS | settings.TARGETS | logins.TARGETS
+TARGETS = (
+    protocol.TARGETS | records.TARGETS | stored.TARGETS | settings.TARGETS | logins.TARGETS | core.TARGETS
+)
 
 
 def unexpected_error(name, data):

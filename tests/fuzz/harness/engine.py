@@ -1,23 +1,31 @@
 """Runs one target under atheris: `python -m tests.fuzz.harness.engine TARGET FOLDER [libFuzzer's flags]`.
 
 It goes on after a finding. For each place that raises, the shortest input is kept in FOLDER/findings, with
-its traceback beside it.
+its traceback beside it. A target of the native core gets each input twice: as plain Python, whose coverage
+guides the fuzzer, and compiled.
 """
 
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 
 import atheris
 
 from tests.support.uncompiled import import_sources
 
+_OWN = ("kremap.", "tests.fuzz.", "tests.support.twins")
+
+COMPILED = import_module("tests.fuzz.harness.core").TARGETS
+for name in [name for name in sys.modules if f"{name}.".startswith(_OWN)]:
+    del sys.modules[name]
 import_sources()  # the fuzzer can't see into compiled code
 with atheris.instrument_imports(include=["kremap", "scramp", "yaml"]):
     from tests.fuzz.harness.catalog import TARGETS
 
 
-def fuzz(target, folder, flags):
+def fuzz(name, folder, flags):
+    target, compiled = TARGETS[name], COMPILED.get(name)
     corpus, findings = folder / "corpus", folder / "findings"
     for each in (corpus, findings):
         each.mkdir(parents=True, exist_ok=True)
@@ -27,6 +35,8 @@ def fuzz(target, folder, flags):
     def try_one(data):
         try:
             target.accepts(data)
+            if compiled:
+                compiled.accepts(data)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             kept = findings / f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
@@ -39,4 +49,4 @@ def fuzz(target, folder, flags):
 
 
 if __name__ == "__main__":
-    fuzz(TARGETS[sys.argv[1]], Path(sys.argv[2]), sys.argv[3:])
+    fuzz(sys.argv[1], Path(sys.argv[2]), sys.argv[3:])

@@ -30,7 +30,7 @@ _SCOPES = [
     Scope(replace(REGISTRATION, **changes), 0)
     for changes in ({}, {"strategy": "block"}, {"adopted_at": (3, 0)})
 ]
-_WAYPOINT = entry.encode_waypoint(Waypoint(REGISTRATION, 0, Checkpoint(0, {0: 3, 2: 5})))
+WAYPOINT = entry.encode_waypoint(Waypoint(REGISTRATION, 0, Checkpoint(0, {0: 3, 2: 5})))
 _SNAPSHOT_HEAD_BYTES = 9
 _DELTA_HEAD_BYTES = 17
 _PAGE = commits.PageId("group", TOPIC_ID, 0)
@@ -42,22 +42,22 @@ def physical(*records, stamp=batches.ANONYMOUS):
     return b"".join(batches.build_batch([NewRecord(SOME_TIME, *record) for record in records], stamp))
 
 
-def _example_log():
+def example_log():
     inner = batch([b"a", b"b"], producer=(7, 0), sequence=0, transactional=True)
     data = entry.encode_key(Kind.DATA, 2, 1, skip=3, floor=1), inner
     abort = bytes(4), bytes(6)
     return [
         example_batches()[0],
-        physical((entry.encode_key(Kind.WAYPOINT, 0, 2), _WAYPOINT), (b"no entry", b"value")),
+        physical((entry.encode_key(Kind.WAYPOINT, 0, 2), WAYPOINT), (b"no entry", b"value")),
         physical(data, stamp=Stamp(7, 0, 0, batches.TRANSACTIONAL)),
         physical(abort, stamp=Stamp(7, 0, -1, batches.TRANSACTIONAL | batches.CONTROL)),
         physical(
-            (entry.encode_key(Kind.RESET, 0, 3), _WAYPOINT), stamp=Stamp(attributes=batches.LOG_APPEND_TIME)
+            (entry.encode_key(Kind.RESET, 0, 3), WAYPOINT), stamp=Stamp(attributes=batches.LOG_APPEND_TIME)
         ),
     ]
 
 
-_ORDINARY = _example_log()[2]
+_ORDINARY = example_log()[2]
 
 
 def _fold(scope, log):
@@ -85,7 +85,7 @@ def _parse_log(data):
 
 
 def _log_seeds():
-    logs = [_example_log(), example_batches(), *([each] for each in _example_log())]
+    logs = [example_log(), example_batches(), *([each] for each in example_log())]
     return [picking(_SCOPES, scope) + joined(*log) for scope in _SCOPES for log in logs]
 
 
@@ -101,12 +101,12 @@ def entry_input(kind, value, **numbers):
 
 
 def _entry_seeds():
-    fields = msgpack.unpackb(_WAYPOINT, strict_map_key=False)
+    fields = msgpack.unpackb(WAYPOINT, strict_map_key=False)
     waypoints = with_odd_values(fields)
     waypoints += [fields | {"mapping": mapping} for mapping in with_odd_values(fields["mapping"])]
     return [
         entry_input(Kind.DATA, example_batches()[0], skip=3, floor=1),
-        entry_input(Kind.WAYPOINT, _WAYPOINT),
+        entry_input(Kind.WAYPOINT, WAYPOINT),
         *(entry_input(Kind.RESET, msgpack.packb(each)) for each in waypoints),
     ]
 
@@ -120,7 +120,7 @@ def _parse_snapshot(data):
 
 
 def _snapshot_seeds():
-    snapshot = encode_snapshot(_fold(_SCOPES[0], _example_log()[:3]))
+    snapshot = encode_snapshot(_fold(_SCOPES[0], example_log()[:3]))
     head, body = snapshot[:_SNAPSHOT_HEAD_BYTES], snapshot[_SNAPSHOT_HEAD_BYTES:]
     fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(body)), strict_map_key=False)
     return [snapshot, *(head + msgpack.packb(each) for each in with_odd_values(fields))]
@@ -191,12 +191,12 @@ def _packed_commit_seeds():
 def _parse_delta(data):
     head, body = data[:_DELTA_HEAD_BYTES], data[_DELTA_HEAD_BYTES:]
     for delta in (data, head + bytes(cramjam.zstd.compress(body))):
-        ledger = _fold(_SCOPES[0], _example_log()[:1])
+        ledger = _fold(_SCOPES[0], example_log()[:1])
         assert not apply_delta(ledger, delta) or ledger.position == span_of(delta).stop
 
 
 def _delta_seeds():
-    later, earlier = (_fold(_SCOPES[0], _example_log()[:count]) for count in (3, 1))
+    later, earlier = (_fold(_SCOPES[0], example_log()[:count]) for count in (3, 1))
     delta = encode_delta(later, replace(earlier, floors=later.floors))
     head, body = delta[:_DELTA_HEAD_BYTES], delta[_DELTA_HEAD_BYTES:]
     fields = msgpack.unpackb(bytes(cramjam.zstd.decompress(body)), strict_map_key=False)

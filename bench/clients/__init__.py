@@ -5,7 +5,7 @@ Every command names a `topic`, the client's `settings`, and how many `clients` s
     write    sends `records` of `size` bytes, `keyed` or not; replies with the seconds taken
     read     reads `records` from the start, or with several clients all; replies with the seconds taken
              (Java) with `keys`, a write draws from so many; with `to_end`, a read goes on to each end
-    follow   (not librdkafka) writes at a `rate` while each client reads the tail; replies with each record's delay
+    follow   (Java, lean) writes at a `rate` while each client reads the tail; replies with the delays
     wait     (Java) polls the tail for some `seconds`
 """
 

@@ -34,6 +34,7 @@ class Backend:
         self.cluster = Cluster(config.kafka)
         self._tailers = [Tailer(self.cluster, each) for each in (STATE, OFFSETS, READ_BACK)]
         of_state, of_offsets, of_logs = self._tailers
+        self.tailer = of_logs
         self.store = StateStore(of_state)
         self.offsets = OffsetStore(of_offsets, self.store)
         self.owners = OwnerStore(self.offsets, self.store)

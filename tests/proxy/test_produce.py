@@ -213,6 +213,31 @@ def test_pipelined_requests_are_answered_and_written_in_order(client, topic):
     assert client.receive(sent[3]).api_keys
 
 
+def test_a_produce_waits_for_no_read_back_but_that_of_its_own_physical_partition(kafka, direct):
+    with Relay(kafka) as relay, Proxy(relay) as proxy, Raw(proxy.bootstrap) as client:
+        topic, producer = client.create(unique("x2"), 4), client.new_producer()
+        client.produce(topic, dict.fromkeys(range(4), batch([b"first"], producer=producer, sequence=0)))
+        ends = {index: direct.offset(topic, index) for index in (0, 1)}
+        relay.hold = lambda request: request.client_id == client_ids.READ_BACK
+        direct.write(topic, 0, GOOD)  # which ends the poll that is at the broker
+        eventually(lambda: relay.held)
+
+        data = batch([b"second"], producer=producer, sequence=1)
+        sent = [client.send_produce(topic, {2: data})]
+        eventually(lambda: direct.offset(topic, 0) == ends[0] + 3)
+        sent += [client.send_produce(topic, {index: data}) for index in (0, 1)]
+        eventually(lambda: direct.offset(topic, 1) == ends[1] + 1)
+        assert direct.offset(topic, 0) == ends[0] + 3
+
+        relay.hold = lambda request: False
+        rows = [row for each in sent for row in client.produced(each).values()]
+        assert [(row.index, row.error_code, row.base_offset) for row in rows] == [
+            (2, 0, 1),
+            (0, 0, 3),
+            (1, 0, 1),
+        ]
+
+
 def test_one_request_may_name_remapped_real_and_missing_topics(client, direct, topic):
     real = client.create(unique("real"), 1)
     named = [(topic, 2), (real, 0), (unique("missing"), 0), ("_kremap_state", 0), ("_kremap_offsets", 0)]

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kremap.wire import batch as batches
-from kremap.wire import fetch, messages, metadata, produce, walk
+from kremap.wire import fetch, list_offsets, messages, metadata, produce, walk
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, ErrorCode
-from kremap.wire.frames import FrameReader
+from kremap.wire.frames import FrameReader, in_chunks
 from kremap.wire.hints import Endpoint, Leader
 from kremap.wire.validation import Limits, validate
 from tests.support.batches import CODECS, batch, records_in
@@ -271,3 +271,28 @@ def test_a_valid_batch_passes_untouched_and_its_records_are_found(rows, key, cod
 def test_a_built_batch_is_what_another_client_reads(rows):
     data = b"".join(batches.build_batch([batches.NewRecord(*row) for row in rows]))
     assert [record[:4] for record in records_in(data)] == [(index, *row) for index, row in enumerate(rows)]
+
+
+@pytest.mark.parametrize("version", Api.LIST_OFFSETS.versions)
+def test_the_proxys_own_list_offsets(version):
+    asked = {"a": [(0, -1), (7, 2**62)], "ü": [(1, -2)]}
+    topics = [
+        {"name": name, "partitions": [{"partition_index": index, "timestamp": time} for index, time in rows]}
+        for name, rows in asked.items()
+    ]
+    fields = {"replica_id": -1, "isolation_level": 1, "topics": topics, "timeout": timedelta(seconds=30)}
+    ours = b"".join(list_offsets.encode_request(version, asked, True))
+    assert ours == messages.encode_request(Api.LIST_OFFSETS, version, fields)
+
+    row = {"partition_index": 7, "error_code": 6, "timestamp": 5, "offset": 2**40, "leader_epoch": 3}
+    fields = {"throttle_time": timedelta(seconds=2), "topics": [{"name": "ü", "partitions": [row]}]}
+    response = list_offsets.decode_response(
+        version, messages.encode_response(Api.LIST_OFFSETS, version, fields)
+    )
+    assert response == ({("ü", 7): (6, 5, 2**40, 3 if version >= 4 else -1)}, 2000 if version >= 2 else 0)
+
+
+@given(st.lists(st.binary(max_size=30), max_size=8), st.integers(1, 12))
+def test_chunks_are_the_same_bytes_at_one_size(parts, size):
+    whole = b"".join(parts)
+    assert list(in_chunks(parts, size)) == [whole[at : at + size] for at in range(0, len(whole), size)]

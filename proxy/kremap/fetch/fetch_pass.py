@@ -20,7 +20,6 @@ from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode
 from kremap.wire.fetch import OPEN_SESSION, FetchRequest
 
-_ENOUGH_BYTES = 3_500_000  # the socket takes that at once, so it goes out while the next is read
 _LOADS_AT_ONCE = 16
 _START_SECONDS = 0.1  # for earliest offsets, which a response tells and no client needs
 _LOADING_SECONDS = 0.25  # after this, what is at hand goes out without the lanes that are still missing
@@ -31,7 +30,7 @@ Lanes = dict[LaneLog, Collection[SessionCursor]]
 class FetchPass:
     def __init__(self, session: Session, request: FetchRequest, cluster: Cluster, cache: Cache) -> None:
         """Small responses keep a replay's blocks in the cache, and let the client work meanwhile."""
-        enough = min(cache.response_bytes, _ENOUGH_BYTES)
+        enough = cache.response_bytes
         max_bytes = min(request.max_bytes, max(2 * enough, request.min_bytes))
         self.result = FetchResult(
             request.read_committed, min(max_bytes, max(enough, request.min_bytes)), max_bytes

@@ -54,7 +54,7 @@ class Client:
         self.routes = self.view.routes
         self.rights = Rights(upstream)
         stalls = Stalls()
-        self.writer = Writer(backend.cluster, upstream, self.rights, backend.cache, stalls)
+        self.writer = Writer(backend.tailer, upstream, self.rights, backend.cache, stalls)
         self.pauses = Pauses(backend.cluster, stalls)
         self.transactions = Transactions(backend.store, upstream, self.rights)
         self.fetcher = Fetcher(backend.cluster, upstream, self.view, self.rights, backend.cache)

@@ -11,7 +11,7 @@ cdef class Writer:
     cdef ProduceMachine _machine
     cdef Cache _cache
     cdef dict _waiting
-    cdef object _cluster, _upstream, _second, _dialling, _rights
+    cdef object _tailer, _cluster, _upstream, _second, _dialling, _rights
     cdef set _tasks
     cdef bint _is_starting
 

@@ -24,13 +24,14 @@ from kremap.storage.cache import Cache
 from kremap.storage.lanes import Fault
 from kremap.telemetry import metrics
 from kremap.upstream import client_ids, requests
-from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
+from kremap.upstream.express import FAR_SECONDS
+from kremap.upstream.tailer import Tailer
 from kremap.upstream.tasks import now, spawn
 from kremap.wire.api import Api
 from kremap.wire.batch import TRANSACTIONAL, Stamp
 from kremap.wire.errors import ErrorCode, KafkaError
-from kremap.wire.primitives import Buffer
+from kremap.wire.primitives import Buffer, size_of
 from kremap.wire.produce import FIRST_WITH_TOPIC_IDS, Outcome, ProduceRequest
 
 _BACK_OFF_SECONDS = 0.05
@@ -42,10 +43,10 @@ _BYTES_PER_BATCH = 1500  # roughly what Python needs for one that waits, beside 
 
 class Writer:
     def __init__(
-        self, cluster: Cluster, upstream: Connection, rights: Rights, cache: Cache, stalls: Stalls
+        self, tailer: Tailer, upstream: Connection, rights: Rights, cache: Cache, stalls: Stalls
     ) -> None:
         self._machine = ProduceMachine(stalls)
-        self._cluster = cluster
+        self._tailer, self._cluster = tailer, tailer.cluster
         self._upstream = upstream
         self._second: Connection | None = None
         self._dialling = asyncio.Lock()
@@ -194,6 +195,9 @@ class Writer:
                 rows = by_topic[place.topic] = []
                 request.topics.append((place.key(by_id=version >= FIRST_WITH_TOPIC_IDS), rows))
             rows.append((place.partition, batch.encode()))
+        if via.round_trip >= FAR_SECONDS:
+            size = sum([size_of(parts) for rows in by_topic.values() for _, parts in rows])
+            self._tailer.expect([queue.log for queue in action.queues], size, via.round_trip)
         response = await via.produce(version, request)
         self._cluster.learn_brokers(response.endpoints)
         answers = dict(response.topics)

@@ -9,7 +9,7 @@ import socket
 import ssl
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kremap.config import Address
@@ -57,7 +57,8 @@ class Channel(Link):
         self._received = 0
         self._moved: deque[int] = deque(maxlen=_GRACE_SECONDS + 1)  # each second that it was in the way
         self._awaits_budget = self._has_asked = self._has_budget = self._is_paused = False
-        self._takes_frames = True
+        self._unsent: deque[Iterator[Buffer]] = deque()  # of responses, what TLS is yet to be given
+        self._takes_frames = self._takes_chunks = True
         self._arrived, self._writable, self._peer_closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._writable.set()
         self._set_window(_SMALL_WINDOW_BYTES)
@@ -113,6 +114,11 @@ class Channel(Link):
         self._adjust_reading()
         return sent
 
+    def write_chunks(self, chunks: Iterator[Buffer]) -> None:
+        """TLS gets them as the client reads, since its buffer would keep the size of the largest response."""
+        self._unsent.append(chunks)
+        self._hand_over()
+
     def holds_others_up(self) -> bool:
         """Called each second. Whether others wait for the memory of a frame or response that is too slow."""
         arriving = self.reader.unfinished if self._has_budget and not self._is_paused else 0
@@ -146,6 +152,7 @@ class Channel(Link):
         if not self.is_open:
             self._socket.close()
         else:
+            self._hand_over(everything=True)
             self.transport.close()
         if (
             not self.is_writable
@@ -155,6 +162,7 @@ class Channel(Link):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._peer_closed.set()
+        self._unsent.clear()
         self.resume_writing()
 
     def get_buffer(self, sizehint: int) -> memoryview:
@@ -183,14 +191,26 @@ class Channel(Link):
             )
 
     def pause_writing(self) -> None:
+        self._takes_chunks = False
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        self._takes_chunks = True
+        self._hand_over()
+        if not self._takes_chunks:
+            return
         self._writable.set()
         self._charges.sent()
         self._moved.clear()
         self.last_active = now()
         self._ask_for_budget()
+
+    def _hand_over(self, *, everything: bool = False) -> None:
+        while self._unsent and (self._takes_chunks or everything):
+            if self.transport.is_closing() or (chunk := next(self._unsent[0], None)) is None:
+                self._unsent.popleft()
+            else:
+                self.transport.write(chunk)
 
     def _bytes_moved(self) -> int:
         """Both ways, from an arbitrary start. TLS hides how far a response has got, and Linux doesn't."""

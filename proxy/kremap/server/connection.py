@@ -25,8 +25,9 @@ from kremap.server.librdkafka import HangWatch
 from kremap.storage.cache import Cache
 from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
-from kremap.upstream.connection import Unreachable, explain
+from kremap.upstream.connection import Unreachable
 from kremap.upstream.credentials import LoginFailed
+from kremap.upstream.link import explain
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
 from kremap.wire.api import Api
 from kremap.wire.errors import BadFrame, KafkaError, error_name

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from kremap.config import Address
 from kremap.config.model import ListenConfig
 from kremap.telemetry.logs import log
-from kremap.upstream.connection import explain
+from kremap.upstream.link import explain
 
 _BACKLOG = 1024
 

@@ -20,8 +20,8 @@ from kremap.mapping import VirtualOffset, VirtualPartition
 from kremap.storage.cursors import AnyCursor, Cursor, FetchResult, Traffic
 from kremap.storage.saving import Save
 from kremap.storage.space import Space
-from kremap.upstream.cluster import TopicPartition
 from kremap.upstream.connection import Connection
+from kremap.upstream.poll import Subscriber
 from kremap.wire.batch import Stamp
 from kremap.wire.hints import Leader
 
@@ -80,10 +80,9 @@ class Appender(Protocol):
     def read_back(self, batch: PhysicalBatch, base_offset: int, is_stamped: bool) -> list[Verdict] | None: ...
 
 
-class LaneLog(Protocol):
+class LaneLog(Subscriber, Protocol):
     """Unless a method says otherwise, it needs a barrier that still holds, and else raises `KafkaError`."""
 
-    place: TopicPartition
     is_pool: bool  # then clients have no right to it, and the proxy reads and writes it as itself
     generation: int  # rises whenever the log may have fallen behind its leader
     halt: Halt | None  # why it is refused

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 # A broker serves a connection one request at a time, so slow kinds of work each get their own.
 Purpose = Literal[
-    "control", "tail", "join", "load", "history", "cold", "write", "prompt write", "create", "pool"
+    "control", "tail", "join", "express", "load", "history", "cold", "write", "prompt write", "create", "pool"
 ]
 
 NO_LEADER = Leader(-1, -1)

@@ -1,7 +1,6 @@
 """One connection to a broker. Requests may be pipelined; the broker answers them one at a time."""
 
 import asyncio
-import os
 import random
 import ssl
 from collections import deque
@@ -12,6 +11,7 @@ from datetime import timedelta
 from functools import partial
 from importlib.metadata import version as package_version
 from math import ceil
+from time import monotonic
 from typing import Self, TypeVar
 
 from kremap.config import Address, KafkaConfig
@@ -19,7 +19,7 @@ from kremap.telemetry import metrics
 from kremap.telemetry.logs import log
 from kremap.upstream import client_ids
 from kremap.upstream.credentials import Credentials, LoginFailed
-from kremap.upstream.link import Link
+from kremap.upstream.link import Link, explain
 from kremap.upstream.requirements import unfitness
 from kremap.wire import fetch, frames, list_offsets, messages, produce
 from kremap.wire.api import Api
@@ -63,16 +63,8 @@ class _Call:
     response: asyncio.Future[memoryview] | None
     wait_ms: int | None
     correlation_id: int = -1  # once it is sent
+    sent_at: float = 0
     deadline: float = _NEVER
-
-
-def explain(error: Exception) -> str:
-    """A socket's or TLS's fault, in plain words."""
-    if isinstance(error, ssl.SSLError):
-        return f"TLS: {getattr(error, 'verify_message', None) or error.reason or error}"
-    if isinstance(error, OSError) and error.errno:
-        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
-    return str(error) or "it closed the connection; does it speak this security protocol?"
 
 
 def versions_in(greeting: Message) -> dict[int, range]:
@@ -109,6 +101,7 @@ class Connection(Link):
         self._waiting_since = self._loop.time()  # for the dial, or for the first of what is pending
         self._hung_up: asyncio.Event | None = None  # while a hang-up would lose nothing, and is mended
         self.used_at = self._loop.time()
+        self.round_trip = _NEVER  # the seconds of its quickest answer
 
     @classmethod
     async def open(
@@ -243,7 +236,7 @@ class Connection(Link):
         return self._renewal
 
     def _transmit(self, call: _Call, body: Sequence[Buffer]) -> None:
-        self.used_at = self._loop.time()
+        self.used_at, call.sent_at = self._loop.time(), monotonic()  # the loop's clock has only milliseconds
         call.correlation_id = self._correlation_id = (self._correlation_id + 1) % 2**31
         self.write(
             frames.encode_request_frame(call.api, call.version, call.correlation_id, call.client_id, body)
@@ -442,6 +435,7 @@ class Connection(Link):
         if correlation_id != pending.correlation_id:
             raise BadFrame("a response out of order")
         self._pending.popleft()
+        self.round_trip = min(self.round_trip, monotonic() - pending.sent_at)
         if self._pending:
             self._waiting_since = self._loop.time()
         if pending.response and not pending.response.done():

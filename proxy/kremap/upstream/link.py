@@ -1,8 +1,10 @@
 """A socket that carries frames. Both sides of the proxy are built on it."""
 
 import asyncio
+import os
 import socket
-from collections.abc import Sequence
+import ssl
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -21,6 +23,15 @@ _KEEP_ALIVE = (
     (socket.IPPROTO_TCP, getattr(socket, "TCP_KEEPIDLE", 0x10), 60),  # macOS has another name for it
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
 )
+
+
+def explain(error: Exception) -> str:
+    """A socket's or TLS's fault, in plain words."""
+    if isinstance(error, ssl.SSLError):
+        return f"TLS: {getattr(error, 'verify_message', None) or error.reason or error}"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno) if error.errno > 0 else str(error.strerror)
+    return str(error) or "it closed the connection; does it speak this security protocol?"
 
 
 class Link(asyncio.BufferedProtocol):
@@ -57,10 +68,13 @@ class Link(asyncio.BufferedProtocol):
         if self.transport.is_closing():
             return 0
         if self._has_tls:
-            for chunk in in_chunks(parts, _TLS_CHUNK_BYTES):
-                self.transport.write(chunk)
+            self.write_chunks(in_chunks(parts, _TLS_CHUNK_BYTES))
         elif size < _JOIN_BELOW * len(parts):
             self.transport.write(b"".join(parts))
         else:
             self.transport.writelines(parts)
         return size
+
+    def write_chunks(self, chunks: Iterator[Buffer]) -> None:
+        for chunk in chunks:
+            self.transport.write(chunk)

@@ -38,7 +38,7 @@ class Subscriber(Protocol):
         """The leader epoch of the last batch received, by which the broker detects truncation."""
 
     def receive(self, fetched: Fetched) -> None:
-        """Takes what follows `position`, which may be nothing. Raises `BadFrame` to have it read again."""
+        """Takes what is new to it, which may be nothing. Raises `BadFrame` to have it read again."""
 
     def interrupted(self) -> None:
         """The leader changed or can't be reached. The tailer will carry on by itself."""
@@ -197,7 +197,7 @@ class Poll:
             if (
                 subscription is not None
                 and subscription.is_active
-                and subscription.subscriber.position == subscription.position
+                and subscription.subscriber.position >= subscription.position
             ):
                 counted += (
                     len(fetched.records[0]) if fetched.records and subscription.subscriber.is_remapped else 0

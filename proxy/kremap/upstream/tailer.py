@@ -5,7 +5,7 @@ that comes into use is read by a second, short poll, until the long one turns ar
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kremap.telemetry.logs import log
 from kremap.upstream import client_ids
 from kremap.upstream.cluster import Cluster, Purpose, TopicGone, topic_fault
+from kremap.upstream.express import Express
 from kremap.upstream.poll import Poll, Subscriber
 from kremap.upstream.tasks import CLUSTER_FAULTS, now, spawn
 
@@ -26,6 +27,7 @@ _JOIN_POLL_MS, _EAGER_POLL_MS, _EAGER_SECONDS = 100, 10, 1
 class _Polls(NamedTuple):
     long: Poll
     short: Poll
+    express: Express
 
 
 class Tailer:
@@ -46,6 +48,11 @@ class Tailer:
 
     def hurry(self) -> None:
         self._hurried.set()
+
+    def expect(self, subscribers: Sequence[Subscriber], size: int, round_trip: float) -> None:
+        """So many bytes are being sent to these partitions, which one broker leads."""
+        if polls := self._polls.get(self.cluster.leader(subscribers[0].place).broker_id):
+            polls.express.expect(subscribers, size, round_trip)
 
     def follow(self, subscriber: Subscriber) -> None:
         self.unfollow(subscriber)
@@ -74,8 +81,9 @@ class Tailer:
             self._polls[broker_id] = _Polls(
                 self._new_poll(broker_id, "tail", self._long_turn),
                 self._new_poll(broker_id, "join", self._short_turn),
+                Express(self.cluster, broker_id, self._assigned.__contains__),
             )
-        long, short = self._polls[broker_id]
+        long, short, _ = self._polls[broker_id]
         self._unassigned.discard(subscriber)
         self._assigned[subscriber] = short if long.is_waiting else long
         self._assigned[subscriber].add(subscriber, epoch)

@@ -14,10 +14,8 @@ import atheris
 
 from tests.support.uncompiled import import_sources
 
-_OWN = ("kremap.", "tests.fuzz.", "tests.support.twins")
-
 COMPILED = import_module("tests.fuzz.harness.core").TARGETS
-for name in [name for name in sys.modules if f"{name}.".startswith(_OWN)]:
+for name in [name for name in sys.modules if name.partition(".")[0] in ("kremap", "tests")]:
     del sys.modules[name]
 import_sources()  # the fuzzer can't see into compiled code
 with atheris.instrument_imports(include=["kremap", "scramp", "yaml"]):

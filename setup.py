@@ -8,10 +8,25 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
 
 ROOTS = ["proxy", "pipeline"]
 # For code that mostly calls Python's C API, -O1 is as fast as -O3, and far quicker to build.
 FLAGS = {".pyx": ["-O2", "-g0"], ".py": ["-O1", "-g0"]}
+
+
+class AllOrNone(build_ext):
+    """The compiled modules call each other in C, so some can't run without the others."""
+
+    def run(self):
+        try:
+            super().run()
+        except (BaseError, CCompilerError) as error:
+            self.warn(f"kremap will run uncompiled: {error}")
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
+            self.extensions = []
 
 
 def extension(twin):
@@ -32,6 +47,8 @@ compiled = cythonize(
     include_path=ROOTS,
     compiler_directives={"language_level": 3, "annotation_typing": False},
 )
-for module in compiled:
-    module.optional = True
-setup(ext_modules=compiled, options={"build_ext": {"parallel": os.cpu_count()}})
+setup(
+    ext_modules=compiled,
+    cmdclass={"build_ext": AllOrNone},
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

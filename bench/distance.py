@@ -32,15 +32,21 @@ def _send(target, chunks):
         target.shutdown(socket.SHUT_RDWR)
 
 
+def _connect(near, far, seconds):
+    for source, target in ((near, far), (far, near)):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        chunks = Queue(_CHUNKS)
+        Thread(target=_receive, args=(source, chunks, seconds)).start()
+        Thread(target=_send, args=(target, chunks)).start()
+
+
 def _serve(milliseconds, front, behind):
     with socket.create_server((LOOPBACK, front)) as server:
         while True:
-            ends = server.accept()[0], socket.create_connection((LOOPBACK, behind))
-            for source, target in (ends, ends[::-1]):
-                target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                chunks = Queue(_CHUNKS)
-                Thread(target=_receive, args=(source, chunks, milliseconds / 2000)).start()
-                Thread(target=_send, args=(target, chunks)).start()
+            with suppress(ConnectionError):  # the broker is down
+                _connect(
+                    server.accept()[0], socket.create_connection((LOOPBACK, behind)), milliseconds / 2000
+                )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Frames and responses of many megabytes count in full, take turns, and hold up no ordinary request."""
 
+import socket
 import ssl
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
@@ -121,3 +123,21 @@ def test_one_consumer_gets_every_large_record_of_several_physical_partitions(cli
         for lane, row in client.fetch(topic, {lane: len(seen) for lane, seen in sizes.items()}).items():
             sizes[lane] += [len(each.value) for each in records_in(row.records)]
     assert list(sizes.values()) == [[1, SIZE]] * 3
+
+
+def test_a_stopping_replica_sends_the_whole_of_a_large_response_over_tls(kafka, tmp_path):
+    authority, data = Authority(tmp_path), batch([bytes(900_000)])
+    listen = {"security": {"protocol": "SSL", "tls": authority.issue("server")}}
+    with Proxy(kafka, listen=listen) as proxy, Raw(proxy.bootstrap, tls=authority.client_context()) as client:
+        client.another = lambda address: Raw(address, tls=authority.client_context())
+        topic = client.create(unique("x10"), 10)
+        client.produce(topic, dict.fromkeys(range(10), data))
+        client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
+        client.send_fetch({topic: dict.fromkeys(range(10), 0)}, max_bytes=2**25)
+        left = int.from_bytes(client.socket.recv(4))
+        assert left > 9_000_000
+        proxy.process.terminate()
+        while left and (chunk := client.socket.recv(2**14)):
+            left -= len(chunk)
+            time.sleep(0.002)  # a slow reader
+        assert not left

@@ -1,10 +1,14 @@
 """The native core gives what its plain twin does, on sound input and on damaged input."""
 
 import random
+import shlex
+import subprocess
 from dataclasses import replace
 
 import pytest
+from crc32c import crc32c
 
+import kremap
 from kremap.log.entry import Checkpoint, Kind
 from kremap.log.events import Placed
 from kremap.log.judge import Write
@@ -30,6 +34,7 @@ from kremap.wire.validation import Limits
 from tests.support import twins
 from tests.support.batches import SOME_TIME, altered, batch
 from tests.support.logs import LANES, REGISTRATION, SCOPE, Log, data_entry, waypoint_entry
+from tests.support.packages import c_compiler
 
 SEEDS = range(1500)
 EDGES = (-(2**63), -(2**59) - 1, -2, -1, 0, 2**59, 2**59 + 1, INT64_MAX)
@@ -164,6 +169,28 @@ def test_the_native_fold_takes_a_whole_response_in_one_step():
     ledger, block = Ledger.at(SCOPE, start), native.block.Block(start)
     assert native.fold.fold(ledger, memoryview(b"".join(log.batches)), 0, block, INT64_MAX).batches == 300
     assert ledger.counters == dict.fromkeys(LANES, 100)
+
+
+def test_a_block_counts_the_room_that_a_closed_lanes_entries_take():
+    (log := Log()).append(data_entry(1, batch([b"kept"])), data_entry(5, batch([bytes(100_000)])))
+    ledger, block = Ledger(POOL, 0, closed=[2, 3]), twins.NATIVE.block.Block(Checkpoint(0, {}))
+    twins.NATIVE.fold.fold(ledger, log.batches[0], 0, block, INT64_MAX)
+    assert block.payload < 100 and block.size > 100_000
+
+
+def test_the_crc_is_the_same_on_a_processor_without_an_instruction_for_it(tmp_path):
+    source, program = tmp_path / "crc.c", tmp_path / "crc"
+    source.write_text("""
+        #include <stdio.h>
+        #include "wire/crc32c.h"
+        int main(void) {
+            uint8_t data[5000];
+            crc_has_instruction = 0;
+            printf("%u", crc_extend(0, data, fread(data, 1, sizeof data, stdin)));
+        }""")
+    subprocess.run([*shlex.split(c_compiler()), f"-I{kremap.__path__[0]}", source, "-o", program], check=True)
+    data = random.Random(0).randbytes(4099)
+    assert int(subprocess.check_output([program], input=data)) == crc32c(data)
 
 
 @pytest.mark.parametrize("core", [twins.NATIVE, twins.PLAIN], ids=["native", "plain"])

@@ -186,12 +186,12 @@ cdef class _Placer:
         cdef int64_t width = 1 + <int64_t>int32_at(data + LAST_DELTA_AT)
         cdef object lane = int32_at(record.key.start + LANE_AT)
         if ledger.closed and ledger.is_closed(lane):
-            return 0
+            return self.leave_out(record)
         counter = ledger.counters.get(lane, 0)
         cdef int64_t offset = counter
         if offset > INT64_MAX - width:
             ledger.malformed += 1
-            return 0
+            return self.leave_out(record)
         if self.copy_to:
             data = <uint8_t*>memcpy(self.copy_to, data, record.value.size)
             self.copy_to += record.value.size
@@ -209,6 +209,11 @@ cdef class _Placer:
             self.producer.lanes[lane] = _remembered(self.producer.lanes.get(lane, b""), data, width)
         elif ledger.scope.is_pool:
             ledger.remember_copied(lane, read_header(data, Header.__new__(Header)), counter, position)
+        return 0
+
+    cdef int leave_out(self, Record* record) except -1:
+        """Its room among the copies is taken all the same."""
+        self.block.size += record.value.size if self.copy_to else 0
         return 0
 
 

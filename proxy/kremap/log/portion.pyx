@@ -13,7 +13,7 @@ cdef int64_t FILLER_BYTES = len(filler_at(0))
 
 cdef enum:
     LENT_BYTES = 4096  # a smaller batch costs less to copy than to send as a part of its own
-    KEPT_PER_LENT = 4  # else a slow client would keep its neighbours' bytes alive, outside the budget
+    KEPT_PER_LENT = 2  # else a slow client would keep its neighbours' bytes alive, outside the budget
 
 
 @cython.final

@@ -85,8 +85,16 @@ class Writer:
         self._cache.buffers.hold(-len(submission.writes) * _BYTES_PER_BATCH)
         return self._waiting.pop(submission)
 
+    def _has_room(self) -> bool:
+        """What is sent can't be called back. So while the broker is slow, batches wait here."""
+        links = filter(None, (self._upstream, self._second))
+        return not self._tasks or (
+            len(self._tasks) < _ROUNDS_AT_ONCE
+            and not any(each.throttle_ms or each.is_overdue for each in links)
+        )
+
     def _add_driver(self) -> None:
-        if not self._is_starting and len(self._tasks) < _ROUNDS_AT_ONCE and self._machine.can_begin():
+        if not self._is_starting and self._machine.can_begin() and self._has_room():
             self._is_starting = True
             self._tasks.add(spawn(self._drive()))
 

@@ -141,8 +141,17 @@ class Channel(Link):
     async def linger(self) -> None:
         """Closing a socket that has unread input resets it, and the client may lose the last responses."""
         self.stop_taking_frames()
-        if not self._peer_closed.is_set() and self.transport.can_write_eof():
+        if self._peer_closed.is_set():
+            return
+        if self.transport.can_write_eof():
             self.transport.write_eof()
+        else:  # TLS, which sends what it holds and then waits for the client's end
+            self._hand_over(everything=True)
+            self.transport.close()
+        moved = None
+        while (
+            moved != (moved := self._bytes_acked()) and not self._peer_closed.is_set()
+        ):  # it is still reading
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._peer_closed.wait(), _LINGER_SECONDS)
 
@@ -161,6 +170,7 @@ class Channel(Link):
         self.resume_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         self._peer_closed.set()
         self._unsent.clear()
         self.resume_writing()
@@ -213,12 +223,16 @@ class Channel(Link):
                 self.transport.write(chunk)
 
     def _bytes_moved(self) -> int:
-        """Both ways, from an arbitrary start. TLS hides how far a response has got, and Linux doesn't."""
-        acked = 0
+        """Both ways, from an arbitrary start."""
+        unsent = 0 if self.transport.is_closing() else self.transport.get_write_buffer_size()
+        return self._received + (self._bytes_acked() or -unsent)
+
+    def _bytes_acked(self) -> int:
+        """TLS hides how far a response has got, and Linux doesn't. Elsewhere it is 0."""
         with suppress(OSError, AttributeError):
             info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_BYTES_ACKED.stop)
-            acked = int.from_bytes(info[_TCP_BYTES_ACKED], sys.byteorder)
-        return self._received + (acked or -self.transport.get_write_buffer_size())
+            return int.from_bytes(info[_TCP_BYTES_ACKED], sys.byteorder)
+        return 0
 
     def _set_window(self, size: int) -> None:
         """Only Linux can."""

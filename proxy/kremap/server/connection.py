@@ -146,7 +146,8 @@ class ClientConnection(Channel):
         except OSError:  # a port check, or a client that doesn't trust the certificate
             raise asyncio.CancelledError from None
         if certificates:
-            session = self.transport.get_extra_info("ssl_object")
+            if (session := self.transport.get_extra_info("ssl_object")) is None:  # it has left already
+                raise asyncio.CancelledError
             named, self.server_name = certificates.principal(session.getpeercert(True)), server_name(session)
             self.login.principal = None if self.login.guard.wants_sasl else named
 

@@ -419,6 +419,7 @@ class Connection(Link):
         metrics.broker_connections.inc()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
         metrics.broker_connections.dec()
         cause = explain(exc) if isinstance(exc, ssl.SSLError) else "the broker closed the connection"
         if self._hung_up and all(call.api in _OF_SESSION for call in self._pending):

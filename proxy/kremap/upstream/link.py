@@ -34,6 +34,16 @@ def explain(error: Exception) -> str:
     return str(error) or "it closed the connection; does it speak this security protocol?"
 
 
+class _Lost(asyncio.Transport):
+    def is_closing(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        pass
+
+    abort = close
+
+
 class Link(asyncio.BufferedProtocol):
     transport: asyncio.Transport
 
@@ -52,6 +62,10 @@ class Link(asyncio.BufferedProtocol):
         with suppress(OSError, AttributeError):  # it is closed already
             for option in _KEEP_ALIVE:
                 transport.get_extra_info("socket").setsockopt(*option)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        """A link lives on in cycles until a collection, which is rare. TLS's buffers and a frame must not."""
+        self.transport, self.reader = _Lost(), FrameReader(self.reader.max_size)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self.reader.buffer()

@@ -6,6 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 
 #define CRC_POLYNOMIAL 0x82F63B78u
 #define CRC_ONE 0x80000000u
@@ -13,22 +16,35 @@
 
 static inline uint32_t crc_times_x(uint32_t value) { return value >> 1 ^ (CRC_POLYNOMIAL & -(value & 1)); }
 
+static int crc_has_instruction;
 static uint32_t crc_bytes[256];
 static uint32_t crc_powers[4][256]; /* x^(8n), for each byte of n */
 
 static inline uint32_t crc_byte(uint32_t state, uint8_t byte) { return state >> 8 ^ crc_bytes[(state ^ byte) & 0xFF]; }
 
+/* Only where the processor has the instruction. */
 static inline uint64_t crc_word(uint64_t state, const uint8_t *at) {
     uint64_t word;
     memcpy(&word, at, sizeof word);
 #if defined(__x86_64__)
-    __asm__("crc32q %1, %0" : "+r"(state) : "r"(word));
+    __asm__ volatile("crc32q %1, %0" : "+r"(state) : "r"(word));
 #elif defined(__AARCH64EL__)
-    __asm__(".arch_extension crc\n crc32cx %w0, %w0, %x1" : "+r"(state) : "r"(word));
-#else
-    for (size_t index = 0; index < sizeof word; index++) state = crc_byte(state, at[index]);
+    __asm__ volatile(".arch_extension crc\n crc32cx %w0, %w0, %x1" : "+r"(state) : "r"(word));
 #endif
     return state;
+}
+
+static int crc_finds_instruction(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    return __builtin_cpu_supports("sse4.2");
+#elif defined(__AARCH64EL__) && defined(__ARM_FEATURE_CRC32)
+    return 1;
+#elif defined(__AARCH64EL__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_CRC32 ? 1 : 0;
+#else
+    return 0;
+#endif
 }
 
 static uint32_t crc_product(uint32_t left, uint32_t right) {
@@ -43,7 +59,8 @@ static uint32_t crc_power(uint32_t size) {
     return power;
 }
 
-__attribute__((constructor)) static void crc_make_tables(void) {
+__attribute__((constructor)) static void crc_prepare(void) {
+    crc_has_instruction = crc_finds_instruction();
     for (uint32_t byte = 0; byte < 256; byte++) {
         crc_bytes[byte] = byte;
         for (int bit = 0; bit < 8; bit++) crc_bytes[byte] = crc_times_x(crc_bytes[byte]);
@@ -65,7 +82,7 @@ static inline uint32_t crc_join(uint32_t first, uint32_t second, uint32_t second
 static uint32_t crc_extend(uint32_t earlier, const uint8_t *at, uint32_t size) {
     const uint8_t *end = at + size;
     uint64_t state = ~earlier;
-    if (size >= CRC_BRAIDED_BYTES) {
+    if (crc_has_instruction && size >= CRC_BRAIDED_BYTES) {
         size_t strand = size / 24 * 8;
         uint64_t second = 0, third = 0;
         for (const uint8_t *stop = at + strand; at < stop; at += 8) {
@@ -77,7 +94,7 @@ static uint32_t crc_extend(uint32_t earlier, const uint8_t *at, uint32_t size) {
         state = crc_product(crc_product(state, power) ^ second, power) ^ third;
         at += 2 * strand;
     }
-    for (; end - at >= 8; at += 8) state = crc_word(state, at);
+    for (; crc_has_instruction && end - at >= 8; at += 8) state = crc_word(state, at);
     for (; at < end; at++) state = crc_byte(state, *at);
     return ~state;
 }

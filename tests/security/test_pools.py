@@ -102,6 +102,26 @@ def test_a_purge_takes_delete_and_is_written_by_whoever_may_write(secured, proxy
         assert len(eventually(lambda: admin.topic(plain).partitions)) == 2
 
 
+def test_a_busy_writer_of_many_topics_loses_one_right_in_time_and_keeps_the_others(secured, proxy):
+    names = [unique("pooled"), *(unique("pooled-kept") for _ in range(8))]
+    with secured.connect(proxy.bootstrap, "alice") as alice:
+        assert not any(alice.try_create(name, 1).error_code for name in names)
+    secured.allow("bob", "topic", "pooled-", "WRITE", PREFIXED)
+    with secured.connect(proxy.bootstrap, "bob") as bob:
+
+        def errors():
+            assert not log_in(bob, "bob").error_code
+            return [bob.produce(name, {0: batch([b"v"])})[0].error_code for name in names]
+
+        eventually(lambda: not any(errors()))
+        secured.revoke("bob")
+        secured.allow("bob", "topic", "pooled-kept", "WRITE", PREFIXED)
+        has_lapsed_at = time.monotonic() + 5
+        while time.monotonic() < has_lapsed_at:
+            assert not any(errors()[1:])
+        assert errors() == [DENIED] + [0] * 8
+
+
 def test_a_session_of_many_topics_gets_nothing_once_a_right_is_gone(secured, proxy):
     prefix, at = unique("pooled"), {0: 0}
     secured.revoke("bob")

@@ -118,5 +118,5 @@ def test_the_newest_python_compiles_every_module(tmp_path):
     compiled = [
         ".".join((*each.relative_to(site).parts[:-1], each.name.split(".")[0])) for each in site.rglob("*.so")
     ]
-    assert len(compiled) == len(list(site.rglob("*.pxd")))
+    assert len(compiled) == len([each for each in site.rglob("*.pxd") if each.with_suffix(".py").exists()])
     run([python, "-c", f"import {', '.join(compiled)}"], tmp_path, PYTHONPATH=str(site))

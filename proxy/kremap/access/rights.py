@@ -4,9 +4,12 @@ Each right has a *probe*: a request that changes nothing, on the client's own co
 authorizer judges it. A probe allows on one known answer. Any other, a failure too, is a refusal.
 """
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from enum import Enum
+from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from kremap.control.routes import Pooled, Refusal, Route
@@ -24,6 +27,7 @@ NO_SUCH_PARTITION = 2**31 - 1
 
 _HOLDS_SECONDS = 5
 _REMEMBERED = 10_000
+_BUSY_SECONDS, _IN_USE_SECONDS, _RENEWED_AT_ONCE = 0.25, 30, 200
 _DELETE_BIT = 6  # among a topic's authorized operations
 _MISSING = (ErrorCode.unknown_topic_or_partition,)
 _DENIED = (ErrorCode.topic_authorization_failed, ErrorCode.transactional_id_authorization_failed)
@@ -121,6 +125,9 @@ class Rights:
         self._upstream = upstream
         self._until: dict[tuple[str, str], float] = {}  # by right and topic
         self._most = _REMEMBERED
+        # By right: when each pooled topic was last used. The longest unprobed comes first.
+        self._used: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        self._renewed_at = -inf
 
     def has(self, right: Right, topic: str, ahead: float = 0) -> bool:
         """Whether the broker has allowed it so lately that it needn't be asked, now or `ahead` seconds on."""
@@ -152,12 +159,8 @@ class Rights:
 
     async def screen(self, right: Right, routes: dict[TopicKey, Route]) -> dict[TopicKey, Route]:
         """With a refusal for each pooled topic where the client lacks a right. No later request will tell."""
-        pooled = {
-            key: route.name
-            for key, route in routes.items()
-            if isinstance(route, Pooled) and not self.has(right, route.name)
-        }
-        refused = await self.refusals(right, set(pooled.values())) if pooled else {}
+        pooled = {key: route.name for key, route in routes.items() if isinstance(route, Pooled)}
+        refused = await self._renew(right, pooled.values()) if pooled else {}
         if not refused:
             return routes
         return routes | {
@@ -165,6 +168,29 @@ class Rights:
             for key, name in pooled.items()
             if name in refused
         }
+
+    async def _renew(self, right: Right, topics: Collection[str]) -> dict[str, Fault]:
+        """Requests wait in line behind a probe. So on a busy connection one also covers the other topics that
+        are in use, and will soon need it.
+        """
+        used, moment = self._used[right._name_], now()
+        lapsed = {name for name in topics if not self.has(right, name)}
+        if lapsed and moment < self._renewed_at + _BUSY_SECONDS:
+            for name in list(islice(used, _RENEWED_AT_ONCE)):
+                if used[name] < moment - _IN_USE_SECONDS:
+                    del used[name]
+                elif not self.has(right, name, _HOLDS_SECONDS / 2):
+                    lapsed.add(name)
+        if right._value_.holds_seconds:
+            used.update(dict.fromkeys(topics, moment))
+        if not lapsed:
+            return {}
+        refused = await self.refusals(right, lapsed, ahead=_HOLDS_SECONDS / 2)
+        self._renewed_at = now()
+        for name in lapsed & used.keys():
+            if (used_at := used.pop(name)) and name not in refused and len(used) < _REMEMBERED:
+                used[name] = used_at
+        return refused
 
     async def refusal_of_transaction(self, transactional_id: str | None, topic: str) -> Fault | None:
         """Why the client may not write under a transactional id. It must be allowed to write to the topic."""

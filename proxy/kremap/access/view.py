@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from math import inf
 from typing import TypeVar
 from uuid import UUID
 
@@ -16,10 +17,13 @@ from kremap.wire.primitives import TopicKey
 
 K = TypeVar("K")
 
+_JUST_SECONDS = 0.25  # less than a route is trusted for, unless it is frozen
+
 
 class View:
     def __init__(self, catalog: Catalog, store: StateStore, upstream: Connection) -> None:
         self.need = Need.BARRIER  # of the request that is being served
+        self.asked_at = inf  # when that arrived
         self._catalog = catalog
         self._store = store
         self._upstream = upstream
@@ -62,10 +66,12 @@ class View:
         of its own before it tells anything of a pooled topic, and so the broker isn't asked here.
         """
         routes: dict[TopicKey, Route | None] = {key: self._routes.get(key) for key in keys}
-        if expired := self._expired(routes.values()):
+        if (expired := self._expired(routes.values())) and not self._is_informed():
             await (self.catch_up() if self._must_wait(expired) else self._catalog.contact.try_barrier())
         new = [key for key, route in routes.items() if route is None] if is_screened else []
-        if any(map(self._catalog.pooled_route, new)) and await self._catalog.contact.try_barrier():
+        if any(map(self._catalog.pooled_route, new)) and (
+            self._is_informed() or await self._catalog.contact.try_barrier()
+        ):
             self._keep(routes, {key: route for key in new if (route := self._catalog.pooled_route(key))})
         while stale := [key for key, route in routes.items() if not _holds(route)]:
             if names := [key for key in stale if isinstance(key, str)]:
@@ -103,6 +109,10 @@ class View:
         """Afterwards, a route that a registration has outdated is no longer current."""
         async with asyncio.timeout(self._timeout):
             await self._catalog.contact.barrier()
+
+    def _is_informed(self) -> bool:
+        """Whether a barrier has just begun and passed since the request arrived. A backlog shares one."""
+        return self._store.known_at > max(self.asked_at, now() - _JUST_SECONDS)
 
     def _expired(self, routes: Iterable[Route | None]) -> list[PassThrough | Remapped]:
         """Those whose lease has run out, or is about to."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from kremap.access.rights import Right, Rights
@@ -17,10 +18,14 @@ from kremap.upstream.cluster import Cluster
 from kremap.upstream.connection import Connection
 from kremap.upstream.tasks import now
 from kremap.wire.errors import ErrorCode
-from kremap.wire.fetch import Fetched, FetchRequest, FetchResponse
-from kremap.wire.primitives import TopicKey
+from kremap.wire.fetch import NO_SESSION, Fetched, FetchRequest, FetchResponse
+from kremap.wire.primitives import TopicKey, size_of
 from kremap.wire.walk import any_batch_begins_with_key
 
+WIDE_PARTITIONS = 2000  # a request that names more takes milliseconds
+
+_PAUSE_MS_PER_PARTITION = 0.03
+_TRICKLE_BYTES = 256 * 1024
 _RIGHTS_AHEAD_SECONDS = 2 * STANDING_WAIT_MS / 1000
 _FEW_TOPICS = 50
 _BOUND_SECONDS_PER_TOPIC = 0.01
@@ -65,7 +70,7 @@ class Fetcher:
             if not self._is_bound():
                 await self._bind()
             if answers := await self._gather(version, asked, deadline):
-                self._muted_until = now() + answers.throttle_ms / 1000
+                self._muted_until = now() + max(answers.throttle_ms, _pause_ms(asked, answers)) / 1000
                 return answers
 
     def _is_bound(self) -> bool:
@@ -266,6 +271,18 @@ class Fetcher:
     def _end_wait(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+def _pause_ms(asked: FetchRequest, answers: Answers) -> float:
+    """A client with no session names all its partitions in each Fetch. At the tail of thousands, it would ask
+    without end for a few records each time, and leave little of the event loop to anyone else.
+    """
+    width = sum([len(rows) for _, rows in asked.topics]) if asked.session_epoch == NO_SESSION else 0
+    if width <= WIDE_PARTITIONS:
+        return 0
+    rows = chain(answers.own.values(), *[its for _, its in answers.relayed.topics])
+    is_trickle = 0 < sum([size_of(row.records) for row in rows if row.records]) < _TRICKLE_BYTES
+    return min(width * _PAUSE_MS_PER_PARTITION, asked.max_wait_ms) if is_trickle else 0
 
 
 def _is_current(route: Route) -> bool:

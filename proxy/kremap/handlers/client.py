@@ -63,7 +63,8 @@ class Client:
         self._addresses = addresses
         self._local = local
 
-    def begin(self, request: Request) -> None:
+    def begin(self, request: Request, arrived_at: float) -> None:
+        self.view.asked_at = arrived_at
         self.upstream.client_id, self.view.need = request.client_id, need_of(request.api)
         if request.api is not Api.FETCH:
             self.fetcher.relay.note_other_use()

@@ -5,9 +5,10 @@ asked for on the client's connection, without a session. Departures from Kafka: 
 by its leader only, its batches carry no leader epoch, and its aborted data is removed here.
 """
 
+from kremap.fetch.fetcher import WIDE_PARTITIONS
 from kremap.handlers.client import Client
 from kremap.handlers.declare import MANY_PARTITIONS, Body, translates_frames
-from kremap.pacing import long_rest
+from kremap.pacing import long_rest, rest
 from kremap.wire import fetch
 from kremap.wire.api import Api
 from kremap.wire.errors import ErrorCode, KafkaError
@@ -35,9 +36,10 @@ _EXPECTED_BY_CONSUMERS = frozenset(
 )
 async def handle_fetch(client: Client, request: Request) -> Body:
     asked, session = fetch.decode_request(request.version, request.body), client.fetcher.session
-    is_wide = sum([len(rows) for _, rows in asked.topics]) > MANY_PARTITIONS
+    width = sum([len(rows) for _, rows in asked.topics])
+    is_wide, make_way = width > WIDE_PARTITIONS, long_rest if width > MANY_PARTITIONS else rest
     if is_wide:
-        await long_rest()
+        await make_way()
     try:
         is_full = session.update(asked, request.version >= fetch.FIRST_WITH_TOPIC_IDS)
     except KafkaError as error:
@@ -46,12 +48,12 @@ async def handle_fetch(client: Client, request: Request) -> Body:
     if is_full and not session.id:
         asked = asked._replace(session_epoch=fetch.NO_SESSION)
     if is_wide:
-        await long_rest()
+        await make_way()
     answers, has_errors, relayed, replay_throttle_ms = await client.fetcher.fetch(request.version, asked)
     if has_errors and any(each.error == ErrorCode.throttling_quota_exceeded for each in answers.values()):
         return _throttled(client, request, is_full)
     if is_wide:
-        await long_rest()
+        await make_way()
     for cursor, fetched in answers.items() if has_errors else ():
         if fetched.error:
             route = session.routes[cursor.key]
@@ -68,7 +70,7 @@ async def handle_fetch(client: Client, request: Request) -> Body:
     leaders = {fetched.leader.broker_id for fetched in answers.values() if fetched.leader}
     endpoints = await client.endpoints(leaders) if leaders else ()
     if is_wide:
-        await long_rest()
+        await make_way()
     throttle_ms = max(relayed.throttle_ms, replay_throttle_ms, client.upstream.throttle_ms)
     response = FetchResponse(topics, 0, session.id, throttle_ms, endpoints)
     return fetch.encode_response(request.version, response)

@@ -48,10 +48,11 @@ cpdef Folded fold(Ledger ledger, records, Py_ssize_t at, Block block, int64_t un
     cdef Span whole = span_of(records)
     if not 0 <= at <= whole.size:
         raise IndexError
-    cdef Survey survey = _survey(ledger, Span(whole.start + at, whole.size - at), until)
+    cdef Survey survey = _survey(ledger, _after(whole, at), until)
     cdef Folded folded = Folded.__new__(Folded)
     cdef _Placer placer
-    folded.size, folded.batches, folded.last_size, folded.events = survey.size, survey.batches, survey.last_size, []
+    folded.size, folded.batches, folded.last_size = survey.size, survey.batches, survey.last_size
+    folded.events = []
     if survey.size:
         placer = _Placer.__new__(_Placer)
         placer.begin(ledger, records, block, survey.payload, folded.events)
@@ -65,19 +66,23 @@ cpdef Folded fold(Ledger ledger, records, Py_ssize_t at, Block block, int64_t un
 cdef Survey _survey(Ledger ledger, Span rest, int64_t until) except *:
     cdef Survey survey = Survey(ledger.position, until, 0, 0, 1, not ledger.is_replay, 0, 0, 0, 0)
     scope = ledger.scope
-    if not _begins_as_usual(rest) or scope.is_keyed or scope.view is not None or survey.position < scope.adopted_at:
+    if scope.is_keyed or scope.view is not None or survey.position < scope.adopted_at:
         return survey
     lanes = scope.lanes
     survey.first_lane, survey.lanes_end, survey.lanes_step = lanes.start, lanes.stop, lanes.step
-    state = let_go(rest.size)
-    while survey.size < STEP_BYTES and _survey_next(Span(rest.start + survey.size, rest.size - survey.size), &survey):
+    state = let_go(rest.size if _begins_as_usual(rest) else 0)
+    while survey.size < STEP_BYTES and _survey_next(_after(rest, survey.size), &survey):
         pass
     take_back(state)
     return survey
 
 
 cdef inline bint _begins_as_usual(Span rest) noexcept nogil:
-    return rest.size >= RECORDS_AT and not int16_at(rest.start + ATTRIBUTES_AT) & (CODEC_BITS | CONTROL | LOG_APPEND_TIME)
+    return rest.size >= RECORDS_AT and not int16_at(rest.start + ATTRIBUTES_AT) & UNUSUAL
+
+
+cdef inline Span _after(Span whole, int64_t size) noexcept nogil:
+    return Span(whole.start + size, whole.size - size)
 
 
 cdef inline Span _first_batch(Span rest) noexcept nogil:
@@ -176,7 +181,7 @@ cdef class _Placer:
                     value = memoryview(record.value.start[: record.value.size])
                     ledger.apply_other(WAYPOINT, value, position, self.events)
             ledger.position = outer.base_offset + outer.record_count
-            rest = Span(rest.start + batch.size, rest.size - batch.size)
+            rest = _after(rest, batch.size)
         ledger.leader_epoch = outer.leader_epoch
         return 0
 

@@ -18,7 +18,8 @@ from kremap.wire.walk import MalformedRecords
 cdef bytes START = run_format.START
 cdef int RECORD = run_format.RECORD, MARK = run_format.MARK, PREFIX_BYTES = run_format.PREFIX_BYTES
 cdef int FORM = run_format.FORM, IS_ABSOLUTE = run_format.IS_ABSOLUTE, IS_STAMPED = run_format.IS_STAMPED
-cdef int RECEIPT_KEY_BYTES = PREFIX_BYTES + run_format.RECEIPT_KEY.size, FIELDS_BYTES = run_format.RECEIPT_FIELDS.size
+cdef int RECEIPT_KEY_BYTES = PREFIX_BYTES + run_format.RECEIPT_KEY.size
+cdef int FIELDS_BYTES = run_format.RECEIPT_FIELDS.size
 cdef int64_t LARGEST_NUMBER = run_format.LARGEST_NUMBER
 
 
@@ -73,7 +74,7 @@ cdef class _Splitter:
         for _ in range(self.header.record_count):
             if not next_record(&cursor, &stored.record):
                 raise MalformedRecords("a record is malformed")
-            stored.position = <int64_t>(<uint64_t>self.header.base_offset + <uint64_t>stored.record.offset_delta)
+            stored.position = wrapping_sum(self.header.base_offset, stored.record.offset_delta)
             if not start <= stored.position < until:
                 continue
             kind = _read_key(&stored)
@@ -96,19 +97,20 @@ cdef class _Splitter:
     cdef int add_record(self, Stored* stored) except -1:
         cdef Run* run = &self.run
         cdef Record* record = &stored.record
+        cdef int64_t time = record.timestamp_delta
         if run.count and not _continues(run, stored):
             self.end_run()
         if not run.count:
-            run[0] = Run(0, stored.lane, stored.position, stored.offset, 0, record.timestamp_delta, stored.form)
+            run[0] = Run(0, stored.lane, stored.position, stored.offset, 0, time, stored.form)
             self.at = self.start + RECORDS_AT
-        run.count, run.end, run.latest = run.count + 1, stored.offset + 1, max(run.latest, record.timestamp_delta)
+        run.count, run.end, run.latest = run.count + 1, stored.offset + 1, max(run.latest, time)
 
         cdef const uint8_t* key = record.key.start + PREFIX_BYTES
         cdef int64_t delta = stored.offset - run.first, key_size = record.key.size - PREFIX_BYTES
         cdef int64_t copied = record.headers.start - key  # the key and the value
-        cdef int64_t size = 1 + varint_size(record.timestamp_delta) + varint_size(delta) + varint_size(key_size)
+        cdef int64_t size = 1 + varint_size(time) + varint_size(delta) + varint_size(key_size)
         cdef uint8_t* at = put_varint(self.at, size + copied + varint_size(stored.headers) + stored.rest.size)
-        at = put_varint(put_varint(put_varint(put_integer(at, 0, 1), record.timestamp_delta), delta), key_size)
+        at = put_varint(put_varint(put_varint(put_integer(at, 0, 1), time), delta), key_size)
         at = put_varint(<uint8_t*>memcpy(at, key, copied) + copied, stored.headers)
         self.at = <uint8_t*>memcpy(at, stored.rest.start, stored.rest.size) + stored.rest.size
         return 0
@@ -123,17 +125,20 @@ cdef class _Splitter:
         cdef bint is_transactional = outer.attributes & TRANSACTIONAL
         if receipt is not None and (receipt.lane != run.lane or receipt.offset != run.first):
             receipt = None
-        header.base_offset, header.last_offset_delta, header.record_count = run.first, run.end - run.first - 1, run.count
+        header.base_offset, header.last_offset_delta = run.first, run.end - run.first - 1
+        header.record_count = run.count
         header.attributes = outer.attributes & CODEC_BITS | (LOG_APPEND_TIME if run.form & IS_STAMPED else 0)
         header.base_timestamp = outer.base_timestamp
-        header.max_timestamp = <int64_t>(<uint64_t>outer.base_timestamp + <uint64_t>run.latest)
+        header.max_timestamp = wrapping_sum(outer.base_timestamp, run.latest)
         header.producer_id = header.producer_epoch = header.base_sequence = -1
         if receipt is not None and receipt.batch.record_count == run.end - run.first and not is_transactional:
-            header.producer_id, header.producer_epoch = receipt.batch.producer_id, receipt.batch.producer_epoch
+            header.producer_id = receipt.batch.producer_id
+            header.producer_epoch = receipt.batch.producer_epoch
             header.base_sequence = receipt.batch.base_sequence
 
         cdef Placed placed = Placed.__new__(Placed)
-        placed.lane, placed.offset, placed.end, placed.timestamp = run.lane, run.first, run.end, header.max_timestamp
+        placed.lane, placed.offset, placed.end = run.lane, run.first, run.end
+        placed.timestamp = header.max_timestamp
         placed.data, placed.unused = self.seal(header), run.end - run.first - run.count
         placed.position = run.position if receipt is None else min(receipt.position, run.position)
         placed.transaction = outer.producer_id if is_transactional else -1
@@ -193,7 +198,7 @@ cdef bint _read_offset(Stored* stored, const uint8_t* end) except -1:
         raise MalformedRecords("a record's offset is malformed")
     if not -LARGEST_NUMBER < number < LARGEST_NUMBER or cursor.at != stored.rest.start:
         return False
-    stored.offset = number if stored.form & IS_ABSOLUTE else <int64_t>(<uint64_t>number + <uint64_t>stored.position)
+    stored.offset = number if stored.form & IS_ABSOLUTE else wrapping_sum(number, stored.position)
     return stored.offset >= 0
 
 

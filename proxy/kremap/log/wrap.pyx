@@ -34,7 +34,8 @@ cpdef list wrap(stamp, NewRecord lead, list writes):
         put_integer(key + LANE_AT, write.lane, 4)
         put_integer(key + UNIQUE_AT, write.unique, 8)
         value = span_of(write.batch)
-        wrapping.put(write.timestamp, Span(&key[0], KEY_BYTES), value, None if value.size < LENT_BYTES else write.batch)
+        lent = None if value.size < LENT_BYTES else write.batch
+        wrapping.put(write.timestamp, Span(&key[0], KEY_BYTES), value, lent)
     return wrapping.finish(stamp)
 
 
@@ -99,5 +100,6 @@ cdef class _Wrapping:
         header.base_timestamp, header.max_timestamp = self.first_time, self.latest_time
         header.last_offset_delta, header.record_count = self.count - 1, self.count
         self.take()
-        put_header(<uint8_t*>PyBytes_AS_STRING(self.parts[0]), header, self.size, self.crc)  # nobody has seen it yet
+        cdef char* first = PyBytes_AS_STRING(self.parts[0])  # which nobody has seen yet
+        put_header(<uint8_t*>first, header, self.size, self.crc)
         return self.parts

@@ -42,7 +42,7 @@ _TCP_BYTES_ACKED = slice(120, 128)  # of Linux's `tcp_info`
 class Channel(Link):
     def __init__(self, accepted: socket.socket, max_frame_bytes: int, cache: Cache) -> None:
         super().__init__(max_frame_bytes)
-        self.frames: deque[memoryview] = deque()
+        self.frames: deque[tuple[memoryview, float]] = deque()  # each with the moment of its arrival
         self.last_active = now()
         self.frame_began_at = float("inf")  # if one is being read
         self.local, self.peer = Address(*accepted.getsockname()[:2]), Address("unknown", 0)
@@ -78,7 +78,7 @@ class Channel(Link):
     async def open(self, tls: ssl.SSLContext | None) -> None:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: self, self._socket, ssl=tls)
 
-    async def next_frame(self) -> memoryview | None:
+    async def next_frame(self) -> tuple[memoryview, float] | None:
         """None once there are no more."""
         if self.frames and self._pace.is_due:  # requests that need no wait would follow one another for long
             await self._pace.rest()
@@ -193,7 +193,7 @@ class Channel(Link):
         self.last_active, self.frame_began_at = now(), float("inf")
         self._awaits_budget = self._has_asked = self._has_budget = False
         if self._takes_frames:
-            self.frames.append(frame)
+            self.frames.append((frame, self.last_active))
             self._arrived.set()
             self._unanswered_bytes, self._unanswered = (
                 self._unanswered_bytes + len(frame),

@@ -152,20 +152,21 @@ class ClientConnection(Channel):
             self.login.principal = None if self.login.guard.wants_sasl else named
 
     async def _serve(self) -> None:
-        while not self.login.has_failed and (frame := await self.next_frame()) is not None:
+        while not self.login.has_failed and (arrival := await self.next_frame()) is not None:
+            frame, arrived_at = arrival
             if self.login.expects_bare_token:
                 assert self.client
                 token = (await take_token(self.client, bytes(frame))).token
                 self.answer(len(frame), [INT32.pack(len(token)), token])
             else:
-                await self._begin(decode_request_frame(frame), len(frame))
-            del frame  # or an idle connection would keep its last one
+                await self._begin(decode_request_frame(frame), len(frame), arrived_at)
+            del frame, arrival  # or an idle connection would keep its last one
             if self.login.is_done:
                 self.reader.max_size = self._config.max_request_bytes
         if self._answering:
             await self._answering
 
-    async def _begin(self, request: Request, size: int) -> None:
+    async def _begin(self, request: Request, size: int, arrived_at: float) -> None:
         if request.api is not Api.PRODUCE and self._answering:
             await self._answering
         self._request = request
@@ -180,7 +181,7 @@ class ClientConnection(Channel):
                 client.backend.store.level_fault or "the proxy has lost touch with its state topic"
             )
         taken = _Taken(request, size, now())
-        client.begin(request)
+        client.begin(request, arrived_at)
         client.has_left = self.transport.is_closing()
         metrics.requests.values[request.api.label] += 1
         if self._logs_requests:

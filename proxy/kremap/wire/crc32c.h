@@ -1,7 +1,7 @@
 /* CRC-32C for the native core, which calls no Python library while it has let go of the interpreter.
  *
- * A CRC is a polynomial over GF(2), with x^0 in its top bit. Appending n bytes multiplies it by x^(8n), so the
- * CRCs of two stretches give that of both without another pass over either.
+ * A CRC is a polynomial over GF(2), with x^0 in its top bit. Appending n bytes multiplies it by x^(8n), so
+ * the CRCs of two stretches give that of both without another pass over either.
  */
 #include <stddef.h>
 #include <stdint.h>
@@ -20,7 +20,9 @@ static int crc_has_instruction;
 static uint32_t crc_bytes[256];
 static uint32_t crc_powers[4][256]; /* x^(8n), for each byte of n */
 
-static inline uint32_t crc_byte(uint32_t state, uint8_t byte) { return state >> 8 ^ crc_bytes[(state ^ byte) & 0xFF]; }
+static inline uint32_t crc_byte(uint32_t state, uint8_t byte) {
+    return state >> 8 ^ crc_bytes[(state ^ byte) & 0xFF];
+}
 
 /* Only where the processor has the instruction. */
 static inline uint64_t crc_word(uint64_t state, const uint8_t *at) {
@@ -68,7 +70,8 @@ __attribute__((constructor)) static void crc_prepare(void) {
     uint32_t step = CRC_ONE >> 8;
     for (int place = 0; place < 4; place++) {
         uint32_t power = CRC_ONE;
-        for (int digit = 0; digit < 256; digit++, power = crc_product(power, step)) crc_powers[place][digit] = power;
+        for (int digit = 0; digit < 256; digit++, power = crc_product(power, step))
+            crc_powers[place][digit] = power;
         step = power;
     }
 }

@@ -1,7 +1,7 @@
 """Validates the batches of a request in one call. `intake.py` is its twin, and says what it must give."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t
 
 from kremap.wire.batch cimport Header
 from kremap.wire.native cimport *
@@ -72,7 +72,7 @@ cdef bint _passes(Span batch, Rules* rules) noexcept nogil:
         return False
     cdef int64_t count = int32_at(batch.start + COUNT_AT)
     cdef int attributes = int16_at(batch.start + ATTRIBUTES_AT)
-    if attributes & (CODEC_BITS | CONTROL | LOG_APPEND_TIME):
+    if attributes & UNUSUAL:
         return False
     if not 0 < count <= MAX_RECORDS or count - 1 != int32_at(batch.start + LAST_DELTA_AT):
         return False
@@ -108,7 +108,7 @@ cdef bint _records_pass(Span batch, int64_t count, Rules* rules) noexcept nogil:
         or _sum_is_below(base, min(lowest, highest), NO_TIMESTAMP)
     ):
         return False
-    cdef int64_t latest = <int64_t>(<uint64_t>base + <uint64_t>highest)  # which overflows as in Java
+    cdef int64_t latest = wrapping_sum(base, highest)
     return max(latest, NO_TIMESTAMP) == int64_at(batch.start + MAX_TIME_AT)
 
 

@@ -36,6 +36,7 @@ cdef enum:  # its attributes
     LOG_APPEND_TIME = 0x08
     TRANSACTIONAL = 0x10
     CONTROL = 0x20
+    UNUSUAL = CODEC_BITS | LOG_APPEND_TIME | CONTROL
 
 cdef enum:
     MAGIC = 2
@@ -98,6 +99,11 @@ cdef inline uint8_t* put_integer(uint8_t* at, uint64_t value, int width) noexcep
     for index in range(width):
         at[index] = <uint8_t>(value >> 8 * (width - 1 - index))
     return at + width
+
+
+cdef inline int64_t wrapping_sum(int64_t left, int64_t right) noexcept nogil:
+    """It overflows as Java's does."""
+    return <int64_t>(<uint64_t>left + <uint64_t>right)
 
 
 cdef inline uint64_t zigzag(int64_t value) noexcept nogil:
@@ -207,10 +213,10 @@ cdef inline Header read_header(const uint8_t* batch, Header header):
     return header
 
 
-cdef inline void put_header(uint8_t* batch, Header header, int64_t records_size, uint32_t records_crc) noexcept:
-    """With no leader epoch, and with the length and the CRC that the records give it."""
+cdef inline void put_header(uint8_t* batch, Header header, int64_t size, uint32_t records_crc) noexcept:
+    """For records of this size and CRC. It has no leader epoch."""
     put_integer(batch, header.base_offset, 8)
-    put_integer(batch + LENGTH_AT, RECORDS_AT - LEADER_EPOCH_AT + records_size, 4)
+    put_integer(batch + LENGTH_AT, RECORDS_AT - LEADER_EPOCH_AT + size, 4)
     put_integer(batch + LEADER_EPOCH_AT, -1, 4)
     batch[MAGIC_AT] = MAGIC
     put_integer(batch + ATTRIBUTES_AT, header.attributes, 2)
@@ -222,4 +228,4 @@ cdef inline void put_header(uint8_t* batch, Header header, int64_t records_size,
     put_integer(batch + SEQUENCE_AT, header.base_sequence, 4)
     put_integer(batch + COUNT_AT, header.record_count, 4)
     cdef uint32_t crc = crc_extend(0, batch + ATTRIBUTES_AT, RECORDS_AT - ATTRIBUTES_AT)
-    put_integer(batch + CRC_AT, crc_join(crc, records_crc, records_size), 4)
+    put_integer(batch + CRC_AT, crc_join(crc, records_crc, size), 4)

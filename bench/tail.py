@@ -25,7 +25,7 @@ def latency(site, java, turns, partitions, away_ms=0):
             return statistics.quantiles([1000 * delay for delay in delays[_RATE // 2 :]], n=100)
 
         sides = [site.through(proxy, remapped, tls=tls), site.direct(real, tls=tls, away_ms=away_ms)]
-        results = in_turns(sides if away_ms else [*sides, site.floor(real)], turns, percentiles)
+        results = in_turns(sides if away_ms else [*sides, site.floor(real)], max(turns // 2, 1), percentiles)
     return {
         f"p{rank} ms": {name: spread([turn[rank - 1] for turn in each], 2) for name, each in results.items()}
         for rank in (50, 99)

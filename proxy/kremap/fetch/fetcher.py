@@ -76,7 +76,7 @@ class Fetcher:
     def _is_bound(self) -> bool:
         """A session of very many topics is looked through only now and then, or when something has changed.
 
-        Each topic's route and right are still checked before any answer for it goes out.
+        Each topic's route and right are still checked before any news of it goes out.
         """
         session, view = self.session, self._view
         return (
@@ -95,8 +95,9 @@ class Fetcher:
         )
         self._bound_until = now() + len(routes) * _BOUND_SECONDS_PER_TOPIC if is_calm else 0
 
-    async def _may_answer(self, cursors: Iterable[SessionCursor]) -> bool:
-        routes = [self.session.routes[key] for key in {cursor.key for cursor in cursors}]
+    async def _may_answer(self, answers: dict[SessionCursor, Fetched]) -> bool:
+        keys = {cursor.key for cursor, fetched in answers.items() if cursor.would_be_news(fetched)}
+        routes = [self.session.routes[key] for key in keys]
         names = [route.stored_name for route in routes if isinstance(route, Remapped)]
         return not await self._rights.refusals(Right.READ, names) and all(map(_is_current, routes))
 
@@ -147,7 +148,7 @@ class Fetcher:
             if is_done and _resets(result.answers.values() if result.has_errors else (), relayed):
                 await self._view.confirm(session.routes.values())
             is_unproven = (
-                is_done and self._bound_until and not await self._may_answer([*caught_up, *result.answers])
+                is_done and self._bound_until and not await self._may_answer(caught_up | result.answers)
             )
             if is_unproven or self._has_moved():
                 self._bound_until = 0

@@ -9,6 +9,8 @@ cdef class SessionCursor(Cursor):
     cdef readonly object key, log
     cdef readonly Fetched reported
 
+    @cython.locals(last=Fetched)
+    cpdef bint would_be_news(self, Fetched fetched) except -1
     cpdef bint is_news(self, Fetched fetched) except -1
     @cython.locals(last=Fetched)
     cpdef Fetched without_news(self, bint committed)

@@ -32,15 +32,35 @@ class SessionCursor(Cursor):
         self.log: LaneLog | None = None  # if it is a lane of a remapped topic
         self.reported: Fetched | None = None  # the last answer, without its records
 
-    def is_news(self, fetched: Fetched) -> bool:
-        """Whether an answer tells the client anything. From now on it counts as told."""
+    def would_be_news(self, fetched: Fetched) -> bool:
+        """Whether an answer tells the client anything."""
         last = self.reported
-        self.reported = Fetched(
-            fetched.partition, fetched.error, fetched.high_watermark, fetched.last_stable, fetched.log_start
-        )
-        if fetched.records or fetched.error or fetched.diverging or fetched.preferred_replica >= 0:
+        if (
+            last is None
+            or fetched.records
+            or fetched.error
+            or fetched.diverging
+            or fetched.preferred_replica >= 0
+        ):
             return True
-        return last != self.reported
+        return bool(
+            last.error
+            or last.high_watermark != fetched.high_watermark
+            or last.last_stable != fetched.last_stable
+            or last.log_start != fetched.log_start
+        )
+
+    def is_news(self, fetched: Fetched) -> bool:
+        """From now on it counts as told."""
+        if is_news := self.would_be_news(fetched):
+            self.reported = Fetched(
+                fetched.partition,
+                fetched.error,
+                fetched.high_watermark,
+                fetched.last_stable,
+                fetched.log_start,
+            )
+        return is_news
 
     def without_news(self, committed: bool) -> Fetched:
         """The row for a response that must name it. A lane is never shown with unknown offsets."""

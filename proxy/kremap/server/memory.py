@@ -14,7 +14,7 @@ from kremap.storage.cache import Cache
 from kremap.upstream.tasks import every
 
 _CHECK_SECONDS = 0.05
-_ABOVE_BUDGET_BYTES = 60 * 2**20
+_ABOVE_BUDGET_BYTES = 48 * 2**20
 _SLACK_BYTES = 16 * 2**20  # memory that was given back is slow to take again
 _REGAINED_BYTES = 2**18  # by the cache, at each check that finds room
 

@@ -11,7 +11,8 @@ from kremap.storage.room import Room
 
 _MIN_BLOCK_BYTES = 32 * 1024
 _MAX_BLOCK_BYTES = 2**20
-_MAX_UNSHARED_BYTES = 2 * 2**20
+_MAX_UNSHARED_BYTES = 4 * 2**20
+_FEW_PARTITIONS = 8
 _BYTES_PER_WATCHER = 1200  # roughly, with what its lane needs beside
 _MIN_BUFFER_BYTES = 16 * 2**20
 _MIN_RESPONSE_BYTES = 64 * 1024
@@ -41,8 +42,12 @@ class Cache:
 
     @property
     def unshared_block_bytes(self) -> int:
-        """For a consumer of all of a block's lanes, which is done with it at once."""
-        return max(min(self.max_bytes // 64, _MAX_UNSHARED_BYTES), self.block_bytes)
+        """For a consumer of all of a block's lanes, which is done with it at once.
+
+        A broker cuts the last batch of each read short, and so reads are larger where the logs are few.
+        """
+        share = self.max_bytes // (32 if self.partitions <= _FEW_PARTITIONS else 64)
+        return max(min(share, _MAX_UNSHARED_BYTES), self.block_bytes)
 
     def can_read_ahead(self, block_bytes: int) -> bool:
         return block_bytes > _MIN_BLOCK_BYTES

@@ -110,6 +110,7 @@ def test_a_busy_writer_of_many_topics_loses_one_right_in_time_and_keeps_the_othe
     with secured.connect(proxy.bootstrap, "bob") as bob:
 
         def errors():
+            time.sleep(1.1)  # a login holds for five seconds, and Kafka takes one a second
             assert not log_in(bob, "bob").error_code
             return [bob.produce(name, {0: batch([b"v"])})[0].error_code for name in names]
 

@@ -27,6 +27,16 @@ def test_the_cache_gives_way_down_to_a_quarter_and_takes_its_room_back():
     assert cache.size == 60_000
 
 
+def test_clients_buffers_give_way_to_half_their_room_and_take_it_back():
+    cache, granted = Cache(2**27), []
+    cache.give_way(10**9)
+    for _ in range(80):
+        cache.buffers.reserve(2**20, lambda amount: granted.append(amount))  # each its own
+    assert len(granted) == 32
+    cache.give_way(-(10**9))
+    assert len(granted) == 64
+
+
 def test_fetches_that_wait_for_blocks_shrink_responses_and_hold_up_no_request():
     cache, granted = Cache(2**27), []
     at_ease = cache.response_bytes

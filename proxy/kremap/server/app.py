@@ -42,6 +42,7 @@ class Proxy:
     async def run(self) -> None:
         """Serves until SIGTERM or SIGINT."""
         self._stop_on_signals()
+        spawn(keep_to_budget(self._backend.cache))  # before the state is read, which counts too
         with suppress(asyncio.CancelledError):
             async with AsyncExitStack() as stack:
                 self._listener.bind(shared=self._is_worker)
@@ -88,7 +89,6 @@ class Proxy:
         await self._backend.replicas.send_heartbeat()
         gc.freeze()  # what has been imported and built so far is never garbage
         gc.set_threshold(_YOUNG_OBJECTS)
-        spawn(keep_to_budget(self._backend.cache))
         self._phase = "serving"
         listen = self._config.listen
         log.info(

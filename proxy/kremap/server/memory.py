@@ -2,7 +2,7 @@
 
 Much can't be counted: what the ledgers remember of producers, and the holes that are left in the heap when
 small batches from the tail give way to large blocks from the past. So free memory goes back to the system,
-and where that isn't enough, the cache shrinks.
+and where that isn't enough, the cache and clients' buffers shrink.
 """
 
 import ctypes

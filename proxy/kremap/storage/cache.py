@@ -73,8 +73,13 @@ class Cache:
         self.evict()
 
     def give_way(self, amount: int) -> None:
-        """Makes do with this much less, or with more again if it is negative. A quarter always stays."""
+        """Makes do with this much less, or with more again if it is negative.
+
+        A quarter always stays for blocks, and another for clients' buffers.
+        """
         self.yielded = min(max(self.yielded + amount, 0), self.max_bytes * 3 // 4)
+        self.buffers.max_bytes = max(self.max_bytes // 2 - self.yielded // 3, _MIN_BUFFER_BYTES)
+        self.buffers.hold(0)
         self.evict()
 
     def _room(self) -> int:

@@ -3,7 +3,8 @@ cimport cython
 
 @cython.final
 cdef class Room:
-    cdef readonly long long max_bytes, taken
+    cdef public long long max_bytes
+    cdef readonly long long taken
     cdef object _on_granted
     cdef dict _line
 

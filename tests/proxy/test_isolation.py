@@ -55,6 +55,15 @@ def test_a_batch_that_is_checked_off_the_loop_gets_the_same_verdict(client, code
     assert client.offset(topic, 2, SOME_TIME + 4) == 4
 
 
+def test_a_fetch_that_is_served_in_slices_has_each_lane_once(kafka):
+    with Proxy(kafka, {"wide-.*": {"compression_ratio": 2000}}) as proxy, Raw(proxy.bootstrap) as client:
+        topic, lanes = client.create(unique("wide"), 10_000), range(10_000)
+        assert errors_of(client.produce(topic, {lane: batch([b"%d" % lane]) for lane in lanes})) == {0}
+        rows = client.fetch(topic, dict.fromkeys(lanes, 0))
+        served = {lane: [each.value for each in records_in(row.records)] for lane, row in rows.items()}
+        assert served == {lane: [b"%d" % lane] for lane in lanes}
+
+
 def begin_slow_produce(proxy, client, topic, data=INFLATING, **options):
     """Returns once the proxy has begun to check 200 batches, which takes it seconds."""
     taken_in = proxy.metric("requests_total", api_key="Produce") or 0

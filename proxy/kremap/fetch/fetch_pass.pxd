@@ -18,7 +18,7 @@ cdef class FetchPass:
     cdef list _doubtful(self, dict lanes, dict faults)
     @cython.locals(cursor=SessionCursor)
     cdef bint _in_doubt(self, log, cursors) except -1
-    @cython.locals(cursor=SessionCursor, result=FetchResult, is_incremental=bint, readable=list)
-    cdef dict _serve(self, line, dict loaded)
+    @cython.locals(cursor=SessionCursor, result=FetchResult, is_incremental=bint, readable=list, lanes=Py_ssize_t)
+    cdef bint _serve_slice(self, line, dict loaded, dict missing) except -1
     @cython.locals(cursor=SessionCursor, result=FetchResult, readable=list)
     cdef list _readable(self, log, cursors)

@@ -8,6 +8,7 @@ from itertools import islice
 from kremap.access.rights import Right, Rights
 from kremap.control.routes import Remapped
 from kremap.fetch.session import Session, SessionCursor
+from kremap.pacing import rest
 from kremap.storage.barriers import check_epoch, run_barriers
 from kremap.storage.cache import Cache
 from kremap.storage.cursors import FetchResult
@@ -21,10 +22,12 @@ from kremap.wire.errors import ErrorCode
 from kremap.wire.fetch import OPEN_SESSION, FetchRequest
 
 _LOADS_AT_ONCE = 16
+_SLICE_LANES = 4096
 _START_SECONDS = 0.1  # for earliest offsets, which a response tells and no client needs
 _LOADING_SECONDS = 0.25  # after this, what is at hand goes out without the lanes that are still missing
 
 Lanes = dict[LaneLog, Collection[SessionCursor]]
+_Line = deque[tuple[LaneLog, Collection[SessionCursor]]]
 
 
 class FetchPass:
@@ -49,7 +52,7 @@ class FetchPass:
         if self._session.starved is not None:
             lanes = _starved_first(lanes, self._session.starved)
         line, began = deque(lanes.items()), now()
-        missing = self._serve(line, {})
+        missing = await self._serve(line, {})
         while missing and not result.is_full() and not (result.size and now() - began > _LOADING_SECONDS):
             chosen = dict(islice(missing.items(), self._loads_that_fit(missing)))
             held = result.size + sum([log.load_bytes(len(cursors)) for log, cursors in chosen.items()])
@@ -59,7 +62,7 @@ class FetchPass:
             finally:
                 self._cache.loading -= held
             line.extendleft(reversed(missing.items()))
-            missing = self._serve(line, dict(zip(chosen, loaded, strict=True)))
+            missing = await self._serve(line, dict(zip(chosen, loaded, strict=True)))
             if result.throttle_ms:
                 return
 
@@ -172,27 +175,34 @@ class FetchPass:
         self._session.checked[log] = barrier.generation
         return False
 
-    def _serve(
-        self, line: deque[tuple[LaneLog, Collection[SessionCursor]]], loaded: dict[LaneLog, object]
-    ) -> Lanes:
-        """Answers the lanes that it can from memory, and returns those whose next batch is not there.
+    async def _serve(self, line: _Line, loaded: dict[LaneLog, object]) -> Lanes:
+        """Answers the lanes that it can from memory, and returns those whose next batch is not there."""
+        missing: Lanes = {}
+        while self._serve_slice(line, loaded, missing):
+            await rest()
+        return missing
+
+    def _serve_slice(self, line: _Line, loaded: dict[LaneLog, object], missing: Lanes) -> bool:
+        """Returns whether another must follow.
 
         An incremental response needn't name every lane. So once it is full, or the missing blocks are as
         many as will be loaded at once, the rest stay in the line.
         """
-        missing: Lanes = {}
-        result, is_incremental = self.result, self._request.session_epoch > OPEN_SESSION
+        result, is_incremental, lanes = self.result, self._request.session_epoch > OPEN_SESSION, 0
         while line and not (
             is_incremental
             and (result.is_full() or (missing and len(missing) >= self._loads_that_fit(missing)))
         ):
+            if lanes >= _SLICE_LANES:
+                return True
             log, cursors = line.popleft()
+            lanes += len(cursors)
             clean_before, readable = len(result.caught_up), self._readable(log, cursors)
             if readable and (unserved := log.read(readable, result, loaded.get(log))):
                 missing[log] = unserved
             for cursor in result.caught_up[clean_before:]:
                 self._session.mark_clean(cursor)
-        return missing
+        return False
 
     def _readable(self, log: LaneLog, cursors: Collection[SessionCursor]) -> list[SessionCursor]:
         """Fails the others."""

@@ -26,7 +26,7 @@ class Cache:
         self.max_bytes = max_bytes
         self.size = 0
         # Requests that are unanswered, and responses that are unsent.
-        self.buffers = Room(max(max_bytes // 2, _MIN_BUFFER_BYTES), self.evict)
+        self.buffers = Room(_buffer_bytes(max_bytes, 0), self.evict)
         self.large_buffers = Room(max(max_bytes // 4, _MIN_BUFFER_BYTES), self.evict)
         self.loading = 0  # what fetches hold while they wait for blocks
         self.remembered = 0  # of producers, snapshots and commits, which can't be dropped
@@ -78,7 +78,7 @@ class Cache:
         A quarter always stays for blocks, and another for clients' buffers.
         """
         self.yielded = min(max(self.yielded + amount, 0), self.max_bytes * 3 // 4)
-        self.buffers.max_bytes = max(self.max_bytes // 2 - self.yielded // 3, _MIN_BUFFER_BYTES)
+        self.buffers.max_bytes = _buffer_bytes(self.max_bytes, self.yielded)
         self.buffers.hold(0)
         self.evict()
 
@@ -94,3 +94,8 @@ class Cache:
     def remove(self, block: Block) -> None:
         self._blocks.pop(block).remove(block)
         self.size -= block.size
+
+
+def _buffer_bytes(budget: int, yielded: int) -> int:
+    """Half of the budget, and a quarter once three quarters are yielded."""
+    return max(budget // 2 - yielded // 3, _MIN_BUFFER_BYTES)
